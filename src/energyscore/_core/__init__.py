@@ -1,0 +1,1 @@
+"""The compiled kernels and the quadrature rules that they run on."""

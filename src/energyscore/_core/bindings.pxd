@@ -1,0 +1,3 @@
+from .jobs cimport Kernels
+
+cdef const Kernels* kernels

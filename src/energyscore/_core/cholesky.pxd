@@ -1,0 +1,170 @@
+"""Laplace evaluators that factor a full matrix at each node: dense, and low rank plus diagonal.
+
+Matrices are packed lower triangles with one node in each lane.
+"""
+
+from .jobs cimport cancelled
+from .laplace cimport DIAGONAL_RUN, Transform, compound, set_determinant
+from .quadrature cimport Nodes, node
+from .simd cimport clear, one, splat, vec, vmax, vmin, vsqrt, zero
+
+
+cdef inline Py_ssize_t triangle(Py_ssize_t rows) noexcept nogil:
+    return rows * (rows + 1) // 2
+
+
+cdef inline vec factor_bordered(
+    vec* packed, Py_ssize_t size, vec* inverse_root, const int* cancel
+) noexcept nogil:
+    """Overwrite E with the Cholesky factor of I + E, and return det(I + E) - 1.
+
+    A last row (b, c) becomes (L^-1 b, c - b'(I + E)^-1 b). The diagonal of the factor is kept only
+    as `inverse_root`.
+    """
+    cdef vec growth = zero()
+    cdef vec entry, left, bound
+    cdef vec* current
+    cdef const vec* earlier
+    cdef Py_ssize_t i, j, k
+    for i in range(size + 1):
+        if cancelled(cancel):
+            break
+        current = packed + triangle(i)
+        left = current[i]
+        bound = vsqrt(vmax(left, zero()))
+        for j in range(i):
+            earlier = packed + triangle(j)
+            entry = current[j]
+            for k in range(j):
+                entry = entry - current[k] * earlier[k]
+            # The bound holds in exact arithmetic; it keeps noise from blowing up at huge t.
+            current[j] = vmax(vmin(entry * inverse_root[j], bound), -bound)
+            left = left - current[j] * current[j]
+        current[i] = vmax(left, zero())
+        if i < size:
+            inverse_root[i] = one() / vsqrt(current[i] + 1.0)
+            growth = compound(growth, current[i])
+    return growth
+
+
+cdef struct Dense:
+    Py_ssize_t dim
+    const double* matrix  # symmetric and semidefinite
+    double rescale
+    const double* shift
+    double shift_squared
+    vec* packed  # triangle(dim + 1)
+    vec* inverse_root  # dim
+    const int* cancel
+
+
+cdef inline void evaluate_dense(
+    const void* form, const Nodes* nodes, Transform* out
+) noexcept nogil:
+    cdef const Dense* dense = <const Dense*> form
+    cdef vec* border = dense.packed + triangle(dense.dim)
+    cdef vec twice_t, quadratic
+    cdef Py_ssize_t i, k
+    cdef int j
+    for j in range(nodes.vectors):
+        twice_t = node(nodes, j) * 2.0
+        for i in range(dense.dim):
+            border[i] = splat(dense.shift[i])
+            for k in range(i + 1):
+                dense.packed[triangle(i) + k] = twice_t * (
+                    dense.matrix[i * dense.dim + k] * dense.rescale
+                )
+        border[dense.dim] = splat(dense.shift_squared)
+        set_determinant(
+            out, j, factor_bordered(dense.packed, dense.dim, dense.inverse_root, dense.cancel)
+        )
+        quadratic = zero()
+        for i in range(dense.dim):
+            quadratic = quadratic + border[i] * border[i]
+        out.quadratic[j] = quadratic
+
+
+cdef struct LowRank:
+    # S = F F' + diag(var).
+    Py_ssize_t dim
+    Py_ssize_t rank
+    const double* bordered  # dim rows of (F, m)
+    const double* var
+    vec* packed  # triangle(rank + 1) for each level of `gram`
+    vec* inverse_root  # rank
+    const int* cancel
+
+
+cdef inline Py_ssize_t gram_levels(Py_ssize_t dim) noexcept nogil:
+    return 1 if dim <= DIAGONAL_RUN else 1 + gram_levels((dim + 1) // 2)
+
+
+cdef inline vec gram(
+    const LowRank* form, Py_ssize_t start, Py_ssize_t stop, vec twice_t, vec* packed
+) noexcept nogil:
+    """(F, m)' (I + 2t var)^-1 (F, m) over a range of variables. Returns det(I + 2t var) - 1."""
+    cdef Py_ssize_t width = form.rank + 1
+    cdef Py_ssize_t size = triangle(width)
+    cdef Py_ssize_t middle = (start + stop) // 2
+    cdef Py_ssize_t i, a, b, k
+    cdef vec growth = zero()
+    cdef vec term
+    cdef vec[DIAGONAL_RUN] damping, damped
+    cdef vec[4] sums
+    cdef const double* entries = form.bordered + start * width
+    if stop - start > DIAGONAL_RUN:
+        growth = gram(form, start, middle, twice_t, packed)
+        growth = compound(growth, gram(form, middle, stop, twice_t, packed + size))
+        for a in range(size):
+            packed[a] = packed[a] + packed[size + a]
+        return growth
+    if cancelled(form.cancel):
+        clear(packed, size)
+        return growth
+    for i in range(stop - start):
+        term = twice_t * form.var[start + i]
+        damping[i] = one() / (term + 1.0)
+        growth = compound(growth, term)
+    for a in range(width):
+        for i in range(stop - start):
+            damped[i] = damping[i] * entries[i * width + a]
+        for b in range(0, a + 1, 4):
+            # Four sums at once hide the latency; spare ones read into the padding of `bordered`.
+            clear(sums, 4)
+            for i in range(stop - start):
+                for k in range(4):
+                    sums[k] = sums[k] + damped[i] * entries[i * width + b + k]
+            for k in range(4):
+                if b + k <= a:
+                    packed[triangle(a) + b + k] = sums[k]
+    return growth
+
+
+cdef inline void factor_low_rank(
+    const LowRank* form, const Nodes* nodes, int j, Transform* out
+) noexcept nogil:
+    """The determinant lemma and Woodbury's identity, at one vector of nodes.
+
+    With B = (I + 2t var)^-1, it leaves the factor L of I + 2t F'BF in `packed`, and under it
+    sqrt(2t) L^-1 F'Bm.
+    """
+    cdef vec twice_t = node(nodes, j) * 2.0
+    cdef vec root = vsqrt(twice_t)
+    cdef vec* border = form.packed + triangle(form.rank)
+    cdef vec growth = gram(form, 0, form.dim, twice_t, form.packed)
+    cdef Py_ssize_t a
+    for a in range(triangle(form.rank)):
+        form.packed[a] = form.packed[a] * twice_t
+    for a in range(form.rank):
+        border[a] = border[a] * root
+    growth = compound(growth, factor_bordered(form.packed, form.rank, form.inverse_root, NULL))
+    set_determinant(out, j, growth)
+    out.quadratic[j] = border[form.rank]
+
+
+cdef inline void evaluate_low_rank(
+    const void* form, const Nodes* nodes, Transform* out
+) noexcept nogil:
+    cdef int j
+    for j in range(nodes.vectors):
+        factor_low_rank(<const LowRank*> form, nodes, j, out)

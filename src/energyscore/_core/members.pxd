@@ -1,0 +1,198 @@
+"""An ensemble, packed for the kernels: members in the lanes, eight to a panel.
+
+Packing is where missing members, missing coordinates, weights and units are dealt with.
+"""
+
+from libc.math cimport INFINITY, NAN, fabs
+
+from .elementary cimport unit_of
+from .jobs cimport HAS_NAN, EnsembleJob, is_constant, row
+from .simd cimport (
+    PER_OCTET, align, carve, lane_max, lanes, vabs, vec, vectors_for, vmax, zero,
+)
+
+
+cdef struct Members:
+    Py_ssize_t count
+    Py_ssize_t dim  # of the coordinates kept
+    Py_ssize_t panels
+    double* values  # by panel, coordinate and member; the last panel is padded with member 0
+    double* weights  # zero in the padding
+    Py_ssize_t* source  # of each member
+    Py_ssize_t* kept  # of each coordinate
+    double* obs
+    double* centre  # values are (x - centre) * rescale
+    double* rescale
+    double unit  # of distance, which `rescale` includes
+    double total  # of the weights
+    double pair_total  # of the products of weights over ordered pairs of distinct members
+    bint spoilt  # by a NaN
+    bint centred
+    vec* spare
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    return (count + 7) // 8 * 8
+
+
+cdef inline size_t ensemble_workspace(const EnsembleJob* job) noexcept nogil:
+    cdef Py_ssize_t columns = job.dim + 4 + job.partners
+    return sizeof(double) * (padded(job.members) * columns + 16 * padded(job.dim)) + 64
+
+
+cdef inline Members carve_members(const EnsembleJob* job) noexcept nogil:
+    cdef vec* free = align(job.batch.workspace)
+    cdef Py_ssize_t column = vectors_for(padded(job.members))
+    cdef Py_ssize_t line = vectors_for(job.dim)
+    cdef Members members
+    members.values = lanes(carve(&free, column * job.dim))
+    members.weights = lanes(carve(&free, column))
+    members.source = <Py_ssize_t*> carve(&free, column)
+    members.kept = <Py_ssize_t*> carve(&free, line)
+    members.obs = lanes(carve(&free, line))
+    members.centre = lanes(carve(&free, line))
+    members.rescale = lanes(carve(&free, line))
+    members.spare = free
+    return members
+
+
+cdef inline double* member(const Members* members, Py_ssize_t i) noexcept nogil:
+    """Its coordinates are eight doubles apart."""
+    return members.values + (i & ~7) * members.dim + (i & 7)
+
+
+cdef inline bint same_for_all(const EnsembleJob* job) noexcept nogil:
+    return not job.marginalize and (
+        is_constant(&job.fct) and is_constant(&job.weights) and is_constant(&job.scale)
+    )
+
+
+cdef inline int pack(const EnsembleJob* job, Py_ssize_t case, Members* members) noexcept nogil:
+    cdef const double* obs = row(&job.obs, case)
+    cdef const double* fct = row(&job.fct, case)
+    cdef const double* weights = row(&job.weights, case)
+    cdef const double* source
+    cdef double* target
+    cdef double weight, value, total = 0, pair_total = 0
+    cdef Py_ssize_t i, k, index, dim = 0, count = 0
+    cdef Py_ssize_t step = job.variable_stride
+    cdef bint missing, any_missing = False
+    for k in range(job.dim):
+        members.kept[dim] = k
+        dim += obs[k] == obs[k] or not job.marginalize
+    members.dim = dim
+    for i in range(job.members):
+        index = job.order[i] if job.order else i
+        source = fct + index * job.member_stride
+        target = member(members, count)
+        weight = weights[index] if weights else 1
+        missing = weight != weight
+        for k in range(dim):
+            value = source[members.kept[k] * step]
+            target[8 * k] = value
+            missing |= value != value
+        any_missing |= missing
+        members.weights[count] = weight
+        members.source[count] = index
+        # A member without weight matters only to the gradient in that weight.
+        if not missing and (weight != 0 or job.by_weights.data != NULL):
+            count += 1
+            pair_total += weight * total
+            total += weight
+    members.count = count
+    members.panels = (count + 7) // 8
+    members.total = total
+    members.pair_total = 2 * pair_total
+    members.unit = 1
+    members.centred = False
+    members.spoilt = not total > 0 or dim == 0 or (any_missing and not job.omit)
+    for i in range(count, padded(count)):
+        members.weights[i] = 0
+    if count & 7:
+        target = member(members, count & ~7)
+        for k in range(dim):
+            value = members.values[8 * k]
+            for i in range(count & 7, 8):
+                target[8 * k + i] = value
+    if job.scale.data and not members.spoilt:
+        recentre(members)
+        for k in range(dim):
+            members.rescale[k] = 1 / row(&job.scale, case)[members.kept[k]]
+            members.spoilt |= members.rescale[k] != members.rescale[k]
+        apply_rescale(members, members.rescale, 1)
+    return HAS_NAN if any_missing else 0
+
+
+cdef inline void recentre(Members* members) noexcept nogil:
+    """Take out the common offset, so that rescaling neither rounds nor overflows on it."""
+    cdef vec* values = <vec*> members.values
+    cdef Py_ssize_t _panel, k
+    cdef int j
+    for k in range(members.dim):
+        members.centre[k] = members.values[8 * k] if fabs(members.values[8 * k]) < INFINITY else 0
+        members.rescale[k] = 1
+    for _panel in range(members.panels):
+        for k in range(members.dim):
+            for j in range(PER_OCTET):
+                values[j] = values[j] - members.centre[k]
+            values += PER_OCTET
+    members.centred = True
+
+
+cdef inline void apply_rescale(
+    Members* members, const double* factors, Py_ssize_t step
+) noexcept nogil:
+    cdef vec* values = <vec*> members.values
+    cdef Py_ssize_t _panel, k
+    cdef int j
+    for _panel in range(members.panels):
+        for k in range(members.dim):
+            for j in range(PER_OCTET):
+                values[j] = values[j] * factors[k * step]
+            values += PER_OCTET
+
+
+cdef inline bint load_obs(const EnsembleJob* job, Py_ssize_t case, Members* members) noexcept nogil:
+    """Put the observation in the members' frame. False if it holds a NaN."""
+    cdef const double* obs = row(&job.obs, case)
+    cdef bint missing = False
+    cdef double value
+    cdef Py_ssize_t k
+    for k in range(members.dim):
+        value = obs[members.kept[k]]
+        missing |= value != value
+        members.obs[k] = (
+            (value - members.centre[k]) * members.rescale[k] / members.unit
+            if members.centred else value
+        )
+    return not missing
+
+
+cdef inline bint normalise(
+    const EnsembleJob* job, Py_ssize_t case, Members* members, bint with_obs
+) noexcept nogil:
+    """Bring the distances near 1. False if one is infinite."""
+    cdef vec largest = zero()
+    cdef double spread = 0
+    cdef Py_ssize_t k
+    if not members.centred:
+        recentre(members)
+    for k in range(members.panels * members.dim * PER_OCTET):
+        largest = vmax(largest, vabs((<vec*> members.values)[k]))
+    load_obs(job, case, members)
+    for k in range(members.dim if with_obs else 0):
+        spread = max(spread, fabs(members.obs[k]))
+    spread = max(spread, lane_max(largest))
+    if spread == INFINITY:
+        return False
+    members.unit = unit_of(spread)
+    cdef double factor = 1 / members.unit
+    apply_rescale(members, &factor, 0)
+    load_obs(job, case, members)
+    return True
+
+
+cdef inline double pair_divisor(const EnsembleJob* job, const Members* members) noexcept nogil:
+    if job.fair:
+        return members.pair_total or NAN
+    return members.total * members.total

@@ -1,0 +1,204 @@
+"""Gauss-Kronrod rules for s / Gamma(1 - s) * integral of f(t) t^(-1-s) dt, with s = power / 2.
+
+The singular factors at both ends go into a Jacobi weight, so every power costs the same. Rules are
+built on first use, in extended precision, and laid out as the kernels' ``Rules`` struct.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Wide = NDArray[np.longdouble]
+
+NODES = 40
+# Gauss points under a rule of 2n + 1 nodes. With one end point, both fill whole vectors.
+FULL_ORDER = 19
+SHORT_ORDER = 11
+# From this tolerance up, the short rule usually suffices in one panel.
+SHORT_RTOL = 1e-7
+# The whole axis is t = BEND v / (1 - v)^2, which makes both tails smooth in v.
+BEND = 6.0
+# The head of a march covers t from 0 to HEAD_END, and its steps these powers of two.
+HEAD_END = 128.0
+STEP_BITS = (3, 7, 11, 16, 23, 34)
+# A node this small samples the slope at zero; the integrand never cancels there.
+ORIGIN = 2.0**-120
+# The whole-axis Kronrod sum beats its null rules by at least this, hidden scales apart. Measured.
+WHOLE_GAIN = {FULL_ORDER: 1e-6, SHORT_ORDER: 1e-2}
+# Where the singularities that could hide are taken to lie, as angles of t over pi, and the safety
+# factor on their harm. Lone ones are on the negative axis; a cluster acts like exp(-t).
+RISK_ANGLES = (1.0, 0.6)
+RISK_SAFETY = 10.0
+
+PANEL = np.dtype(
+    [
+        ("node", float, NODES),  # in units of the panel's scale
+        ("weight", float, (3, NODES)),  # the Kronrod rule and two null rules
+        ("limit_weight", float, 3),  # their weights on f at infinity
+        ("span", float),  # where the panel ends
+        ("decay", float),  # span^-s
+        ("gain", float),  # the Kronrod error over the null rules'
+        ("reach", float),  # the error to expect on a typical transform of size 1
+    ]
+)
+RULES = np.dtype(
+    [
+        ("whole", PANEL),
+        ("head", PANEL),
+        ("steps", PANEL, len(STEP_BITS)),
+        ("risk", float, (2, NODES)),
+        ("power", float),
+        ("tail_weight", float),  # the integral of 1 from t = 1 on
+        ("size", float),
+    ]
+)
+
+
+def _jacobi_recurrence(size: int, at_zero: float, at_one: float) -> tuple[Wide, Wide]:
+    """Monic three-term recurrence for the weight v^at_zero (1 - v)^at_one, of mass 1."""
+    p, q = np.longdouble(at_zero), np.longdouble(at_one)
+    k = np.arange(1, size, dtype=np.longdouble)
+    total = 2 * k + p + q
+    a = 0.5 + (p * p - q * q) / (2 * total * (total + 2))
+    b = k * (k + p) * (k + q) * (k + p + q) / (total**2 * (total**2 - 1))
+    return np.r_[(p + 1) / (p + q + 2), a], np.r_[1, b]
+
+
+def _kronrod_recurrence(n: int, a: Wide, b: Wide) -> None:
+    """Complete the Jacobi-Kronrod matrix of order 2n + 1 in place, by Laurie's mixed moments.
+
+    Its trailing n x n block must have the eigenvalues of the leading one. ``moments[k, l]`` is the
+    trailing block's functional on its own polynomial k times the leading block's polynomial l; it
+    vanishes for l < k and for l = n, and each anti-diagonal follows from the two before it.
+    """
+    moments = np.zeros((n + 2, n + 2), dtype=np.longdouble)  # index -1 reads a zero
+    moments[0, 0] = 1
+    tail_a, tail_b = a[n + 1 :], b[n + 1 :]
+
+    def difference(k: int, col: int) -> np.longdouble:
+        """moments[k, col + 1] - moments[k + 1, col]."""
+        return np.longdouble(
+            (tail_a[k] - a[col]) * moments[k, col]
+            + tail_b[k] * moments[k - 1, col]
+            - b[col] * moments[k, col - 1]
+        )
+
+    for diagonal in range(1, n):
+        for k in range(diagonal // 2, -1, -1):
+            col = diagonal - k - 1
+            moments[k, col + 1] = moments[k + 1, col] + difference(k, col)
+    for diagonal in range(n, 2 * n):
+        for k in range(diagonal - n, diagonal // 2):
+            col = diagonal - k - 1
+            moments[k + 1, col] = moments[k, col + 1] - difference(k, col)
+        k = diagonal // 2
+        if diagonal % 2:
+            tail_a[k] = a[k] + (moments[k, k + 1] - tail_b[k] * moments[k - 1, k]) / moments[k, k]
+        else:
+            tail_b[k] = moments[k, k] / moments[k - 1, k - 1]
+
+
+@lru_cache(maxsize=8)
+def _kronrod(n: int, at_zero: float, at_one: float) -> tuple[Wide, Wide]:
+    """Nodes on [0, 1], and weights of mass 1 above the two highest null rules."""
+    a, b = _jacobi_recurrence(2 * n + 1, at_zero, at_one)
+    _kronrod_recurrence(n, a, b)
+    off = np.sqrt(np.r_[b, 1])
+    lower = np.diag(a) + np.diag(off[1:-1], -1)
+    nodes = np.linalg.eigvalsh(lower.astype(float)).astype(np.longdouble)
+    for polished in (False, True):
+        values = [0 * nodes, 1 + 0 * nodes]
+        for k in range(2 * n + 1):
+            values.append(((nodes - a[k]) * values[-1] - off[k] * values[-2]) / off[k + 1])
+        weights = 1 / np.square(values[1:-1]).sum(axis=0)
+        if not polished:
+            # A Newton step; the derivative at a root is the product of its gaps to the others.
+            gaps = nodes[:, None] - nodes + np.eye(len(nodes))
+            nodes = nodes - values[-1] * off.prod() / gaps.prod(axis=1)
+    return nodes, weights * np.array([values[1], values[-2], values[-3]])
+
+
+def _beta(a: float, b: float) -> float:
+    return math.gamma(a) * math.gamma(b) / math.gamma(a + b)
+
+
+def _fill(panel: np.void, nodes: Wide, weights: Wide, s: float) -> None:
+    panel["node"][: len(nodes)] = nodes
+    panel["weight"][:, : len(nodes)] = weights * (s / math.gamma(1 - s))
+
+
+def _fill_whole(panel: np.void, n: int, s: float) -> None:
+    """In v the integrand is v^-s (1 - v)^(2s - 1) h(v), with h = f (1 + v) / v.
+
+    h is known at both ends. Taking out the line through them raises both exponents by one, into
+    the range where Kronrod's nodes stay inside the interval.
+    """
+    v, weights = _kronrod(n, 1 - s, 2 * s)
+    weights = weights * _beta(2 - s, 2 * s + 1)
+    at_zero, at_one = -(weights / v).sum(axis=1), -(weights / (1 - v)).sum(axis=1)
+    at_zero[0] += _beta(1 - s, 2 * s + 1)
+    at_one[0] += _beta(2 - s, 2 * s + 1) * (2 + s) / (2 * s)
+    inside = weights * (1 + v) / (v * v * (1 - v))
+    nodes = np.r_[ORIGIN, BEND * v / (1 - v) ** 2]
+    _fill(panel, nodes, np.c_[at_zero * BEND / ORIGIN, inside] * BEND**-s, s)
+    panel["limit_weight"] = 2 * at_one * BEND**-s * s / math.gamma(1 - s)
+    panel["gain"] = WHOLE_GAIN[n]
+
+
+def _fill_head(panel: np.void, n: int, s: float) -> None:
+    """t = expm1(rate v) / 2, which sends the nearest possible singularity to infinity."""
+    rate = np.log1p(np.longdouble(2 * HEAD_END))
+    v, weights = _kronrod(n, 1 - s, 0.0)
+    weights = weights / (2 - s)
+    at_zero = -(weights / v).sum(axis=1)
+    at_zero[0] += 1 / (1 - s)
+    t = np.expm1(rate * v) / 2
+    inside = weights / v * (v / t) ** s * rate * (t + 0.5) / t
+    _fill(panel, np.r_[ORIGIN, t], np.c_[at_zero * (rate / 2) ** (1 - s) / ORIGIN, inside], s)
+    _set_extent(panel, n, s, HEAD_END, float(rate))
+
+
+def _fill_step(panel: np.void, n: int, s: float, bits: int) -> None:
+    """Legendre's rule in log t. The end point has no weight: it samples the envelope."""
+    v, weights = _kronrod(n, 0.0, 0.0)
+    width = bits * np.log(np.longdouble(2))
+    t = np.exp(width * v)
+    _fill(panel, np.r_[t, 2.0**bits], np.c_[weights * width * t**-s, np.zeros(3)], s)
+    _set_extent(panel, n, s, 2.0**bits, float(width))
+
+
+def _set_extent(panel: np.void, n: int, s: float, span: float, width: float) -> None:
+    """A transform is bounded within pi / 2 of the real axis of log t, and most are within pi."""
+    panel["span"], panel["decay"] = span, span**-s
+    gain = math.exp(-(n + 2) * math.asinh(math.pi / width))
+    panel["gain"] = gain if n == FULL_ORDER else min(1.0, 10 * gain)
+    panel["reach"] = gain * math.exp(-2 * n * math.asinh(2 * math.pi / width))
+
+
+def _risk(whole: np.void, n: int, angle: float) -> NDArray[np.float64]:
+    """The error that a singularity as far out as each node would cause, per unit of envelope."""
+    t = np.maximum(whole["node"], BEND / 4)
+    half_sum = 1 + BEND / (2 * t * np.exp(1j * np.pi * angle))
+    v = half_sum - np.sqrt(half_sum**2 - 1)
+    distance = np.abs(np.arccosh(2 * v - 1).real)
+    harm = RISK_SAFETY * np.abs(whole["weight"][0]) * np.exp(-(3 * n + 3) * distance)
+    return np.where(whole["node"] > BEND / 4, harm, 0.0)
+
+
+@lru_cache(maxsize=64)
+def _build(power: float, n: int) -> NDArray[np.void]:
+    table = np.zeros(1, RULES)
+    rules, s = table[0], power / 2
+    _fill_whole(rules["whole"], n, s)
+    _fill_head(rules["head"], n, s)
+    for step, bits in zip(rules["steps"], STEP_BITS, strict=True):
+        _fill_step(step, n, s, bits)
+    rules["risk"] = [_risk(rules["whole"], n, angle) for angle in RISK_ANGLES]
+    rules["power"], rules["tail_weight"], rules["size"] = power, 1 / math.gamma(1 - s), 2 * n + 2
+    return table
+
+
+def rules_for(power: float, rtol: float = 0.0) -> NDArray[np.void]:
+    return _build(power, SHORT_ORDER if rtol >= SHORT_RTOL else FULL_ORDER)

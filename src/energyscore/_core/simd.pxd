@@ -1,0 +1,134 @@
+"""The SIMD vector of the instruction set being compiled, and ways to fill one."""
+
+from libc.stdint cimport uintptr_t
+
+from .jobs cimport Rows, row
+
+
+cdef extern from "simd.hpp" nogil:
+    enum:
+        LANES "((int) simd::vec::size)"
+        # Vectors in eight doubles: the widest vector, and the unit of all padding.
+        PER_OCTET "(8 / (int) simd::vec::size)"
+
+    cppclass mask "simd::mask":
+        mask()
+        mask operator&(mask)
+        mask operator|(mask)
+        mask operator~()
+
+    cppclass vec "simd::vec":
+        vec()
+        vec operator-()
+        vec operator+(vec)
+        vec operator-(vec)
+        vec operator*(vec)
+        vec operator/(vec)
+        vec operator+(double)
+        vec operator-(double)
+        vec operator*(double)
+        mask operator<(vec)
+        mask operator>(vec)
+        mask operator<(double)
+        mask operator>(double)
+        mask operator<=(double)
+        mask operator>=(double)
+
+    vec splat "simd::vec"(double)
+    vec load "simd::vec::load_unaligned"(const double*)
+    void store "xsimd::store_unaligned"(double*, vec)
+    vec select "xsimd::select"(mask, vec, vec)
+    bint any_lane "xsimd::any"(mask)
+    mask is_nan "xsimd::isnan"(vec)
+    vec vabs "xsimd::abs"(vec)
+    vec vmin "xsimd::min"(vec, vec)
+    vec vmax "xsimd::max"(vec, vec)
+    vec vsqrt "xsimd::sqrt"(vec)
+    vec vlog "xsimd::log"(vec)
+    vec vlog1p "xsimd::log1p"(vec)
+    vec with_sign "xsimd::copysign"(vec, vec)
+    double lane_sum "xsimd::reduce_add"(vec)
+    double lane_max "xsimd::reduce_max"(vec)
+    double lane_min "xsimd::reduce_min"(vec)
+    vec low_bits_as_exponent "simd::low_bits_as_exponent"(vec)
+    void transpose "simd::transpose"(vec*)
+
+
+cdef inline vec zero() noexcept nogil:
+    return splat(0.0)
+
+
+cdef inline vec one() noexcept nogil:
+    return splat(1.0)
+
+
+cdef inline double* lanes(const vec* vectors) noexcept nogil:
+    return <double*> vectors
+
+
+cdef inline Py_ssize_t vectors_for(Py_ssize_t count) noexcept nogil:
+    return <Py_ssize_t> ((<size_t> count + LANES - 1) // LANES)
+
+
+cdef inline void clear(vec* vectors, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        vectors[i] = zero()
+
+
+cdef inline vec* align(void* workspace) noexcept nogil:
+    return <vec*> ((<uintptr_t> workspace + 63) & ~(<uintptr_t> 63))
+
+
+cdef inline vec* carve(vec** free, Py_ssize_t count) noexcept nogil:
+    """Take `count` vectors from the front of a workspace."""
+    free[0] += count
+    return free[0] - count
+
+
+cdef inline void interleave(
+    vec* out, const double** rows, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Set lane l of out[k] to rows[l][first + k]."""
+    cdef vec[LANES] tile
+    cdef Py_ssize_t k = 0
+    cdef int lane
+    if count < LANES:
+        for k in range(count):
+            for lane in range(LANES):
+                lanes(tile)[lane] = rows[lane][first + k]
+            out[k] = tile[0]
+        return
+    while k < count:
+        k = min(k, count - LANES)  # the last tile overlaps, so as not to read past the end
+        for lane in range(LANES):
+            tile[lane] = load(rows[lane] + first + k)
+        transpose(tile)
+        for lane in range(LANES):
+            out[k + lane] = tile[lane]
+        k += LANES
+
+
+cdef inline void gather(
+    vec* out, const Rows* rows, Py_ssize_t case, int live, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Interleave `live` consecutive cases; spare lanes repeat the last."""
+    cdef const double* starts[LANES]
+    cdef int lane
+    if count == 1 and rows.offsets == NULL and rows.stride == 0:
+        out[0] = splat(rows.data[first])
+    elif count == 1 and rows.offsets == NULL and rows.stride == 1 and live == LANES:
+        out[0] = load(rows.data + case + first)
+    else:
+        for lane in range(LANES):
+            starts[lane] = row(rows, case + min(lane, live - 1))
+        interleave(out, starts, first, count)
+
+
+cdef inline void scatter(const Rows* rows, Py_ssize_t case, int live, vec values) noexcept nogil:
+    cdef int lane
+    if rows.offsets == NULL and rows.stride == 1 and live == LANES:
+        store(rows.data + case, values)
+    else:
+        for lane in range(live):
+            row(rows, case + lane)[0] = lanes(&values)[lane]

@@ -1,0 +1,1 @@
+"""What every score shares: coercion, covariance forms, broadcasting, threads and results."""

@@ -1,0 +1,127 @@
+"""From what users hold to real arrays, without copying them; and the rules of their shapes."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .limits import VARIABLES, check_limit
+
+Array = NDArray[Any]  # of booleans, integers or floats; cast to float64 one block at a time
+Floats = NDArray[np.float64]
+Shape = tuple[int, ...]
+Selector = Callable[[Array, int], Array]  # of part of an array, given its number of core axes
+
+
+def as_real(value: object, name: str) -> Array:
+    """Masked and missing entries become NaN."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
+    try:
+        array = np.asarray(_unmasked(value))
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def _unmasked(value: object) -> object:
+    if "numpy.ma" not in sys.modules:  # then nothing is masked, and importing it is slow
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        if value.dtype.kind in "fiubO" and np.ma.is_masked(value):
+            return np.where(value.mask, np.nan, value.data)
+        return value.data
+    if isinstance(value, list | tuple) and not set(map(type, value)) <= {float, int}:
+        return [_unmasked(item) for item in value]
+    return value
+
+
+def _from_objects(array: Array, name: str) -> Floats:
+    def number(item: Any) -> float:
+        if item is None or type(item).__name__ == "NAType":
+            return np.nan
+        if isinstance(item, str | bytes | np.complexfloating) or not hasattr(item, "__float__"):
+            raise TypeError(f"{name} must hold real numbers, not {type(item).__name__}")
+        return float(item)
+
+    return np.fromiter(map(number, array.flat), float, array.size).reshape(array.shape)
+
+
+def as_vectors(value: object, name: str) -> Array:
+    array = as_real(value, name)
+    if not array.ndim or not array.shape[-1]:
+        raise ValueError(f"{name} must have shape (..., d) with d >= 1, not {array.shape}")
+    check_limit("The number of variables", array.shape[-1], VARIABLES)
+    return array
+
+
+def check_dim(name: str, shape: Shape, dim: int, other_name: str, other: Array) -> None:
+    if dim != other.shape[-1]:
+        raise ValueError(
+            f"{name} has shape {shape} and {other_name} has shape {other.shape}: they differ in "
+            f"the number of variables ({dim} and {other.shape[-1]}), which never broadcasts"
+        )
+
+
+def as_scale(value: object, obs: Array) -> Array | None:
+    if value is None:
+        return None
+    scale = as_real(value, "scale")
+    if not scale.ndim:
+        scale = np.broadcast_to(scale, obs.shape[-1:])
+    check_dim("scale", scale.shape, scale.shape[-1], "the mean or observation", obs)
+    if scale.size and (
+        np.fmin.reduce(scale, axis=None) <= 0 or np.fmax.reduce(scale, axis=None) == np.inf
+    ):
+        raise ValueError("scale must be positive and finite")
+    return scale
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    longest = max(shapes, key=len)
+    if shapes.count(longest) + (shapes.count(()) if longest else 0) == len(shapes):
+        return longest
+    return np.broadcast_shapes(*shapes)
+
+
+def batch_shape(**batches: Shape) -> Shape:
+    try:
+        return broadcast(*batches.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in batches.items() if shape)
+        raise ValueError(f"the batch shapes do not broadcast: {listed}") from None
+
+
+def batch_of(array: Array | None, core: int) -> Shape:
+    return () if array is None else array.shape[: array.ndim - core]
+
+
+def distinct(array: Array, core: int) -> Array:
+    """Undo np.broadcast_to along the batch axes, so that sharing shows in the shape."""
+    strides = array.strides[: array.ndim - core]
+    if 0 not in strides:
+        return array
+    return array[tuple(slice(None) if stride else slice(1) for stride in strides)]
+
+
+def normalised(weights: Array, name: str) -> Floats:
+    """Weights that sum to 1 along the last axis. A NaN stays, and is left out of the sum."""
+    weights = weights.astype(float, copy=False)
+    if np.fmin.reduce(weights, axis=None, initial=0) < 0:
+        raise ValueError(f"{name} must not be negative")
+    total = np.einsum("...k->...", weights)[..., None]
+    if not 0 < total.min(initial=1) <= total.max(initial=1) < np.inf:
+        largest = np.fmax.reduce(weights, axis=-1, keepdims=True)
+        if np.isinf(largest).any():
+            raise ValueError(f"{name} must be finite")
+        if (total == 0).any():
+            raise ValueError(f"{name} must not be all zero")
+        weights = weights / largest
+        total = np.nansum(weights, axis=-1, keepdims=True)
+    return weights / total

@@ -1,0 +1,56 @@
+"""Labelled inputs are refused where their labels disagree, so nothing is paired by position."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Role = str | int  # a letter for a core axis; a batch axis counts from the last, as it broadcasts
+
+
+def is_plain(*values: object) -> bool:
+    for value in values:
+        if value is not None and type(value) is not np.ndarray:
+            return False
+    return True
+
+
+def trailing(value: object, core: str) -> list[Role]:
+    """The roles of the axes of an input whose core axes come last."""
+    ndim = getattr(value, "ndim", 0)
+    return [*range(len(core) - ndim, 0), *core][-ndim:]
+
+
+def _axes(value: Any) -> list[tuple[Any, Any]]:
+    """The dimension's name and index of each axis, either of which may be None."""
+    if hasattr(value, "dims") and hasattr(value, "indexes"):
+        return [(dim, value.indexes.get(dim)) for dim in value.dims]
+    if hasattr(value, "iloc"):
+        return [(None, index) for index in value.axes]
+    return []
+
+
+def check_labels(inputs: Sequence[tuple[str, object, str | Sequence[Role]]]) -> None:
+    """Each input is a name, a value, and its core axes or the roles of all its axes."""
+    indexes: dict[Role, tuple[str, Any]] = {}
+    dim_roles: dict[Any, tuple[str, Role]] = {}
+    batch_dims: dict[Role, Any] = {}
+    for name, value, layout in inputs:
+        roles = trailing(value, layout) if isinstance(layout, str) else layout
+        for role, (dim, index) in zip(roles, _axes(value), strict=False):
+            if dim is not None:
+                other, known = dim_roles.setdefault(dim, (name, role))
+                if known != role or (
+                    isinstance(role, int) and batch_dims.setdefault(role, dim) != dim
+                ):
+                    raise ValueError(
+                        f"the dimension {dim!r} of {name} does not line up with those of the "
+                        "other inputs; transpose them, or use energyscore.xarray"
+                    )
+            if index is not None:
+                other, labels = indexes.setdefault(role, (name, index))
+                if not index.equals(labels):
+                    raise ValueError(
+                        f"the labels of {name} {index[:5].tolist()} differ from those of {other} "
+                        f"{labels[:5].tolist()}; align them first, for example with reindex"
+                    )

@@ -1,0 +1,34 @@
+"""What the scores return, and how they warn."""
+
+from typing import Any, NamedTuple
+
+from .arrays import Array
+
+
+class Result(NamedTuple):
+    """A score with an account of how it was computed.
+
+    Attributes
+    ----------
+    value
+        The score.
+    error
+        A bound on its absolute error; for a simulation, its standard error.
+    evaluations
+        Evaluations of the Laplace transform; for a simulation, draws or pairs.
+    method
+        The method used.
+    """
+
+    value: Any
+    error: Any
+    evaluations: Any
+    method: str
+
+
+class AccuracyWarning(RuntimeWarning):
+    """A score did not reach the tolerance asked for."""
+
+
+def result(value: Array, error: Array, evaluations: Array, method: str) -> Result:
+    return Result(value[()], error[()], evaluations.astype("int64")[()], method)

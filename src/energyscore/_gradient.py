@@ -1,0 +1,215 @@
+"""Exact gradients of the Gaussian energy score and of the norm moment."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _spherical
+from ._core import bindings
+from ._core.rules import rules_for
+from ._inputs.arrays import Array, Floats, as_vectors
+from ._inputs.blocks import BadCase, Block, root_block
+from ._inputs.covariance import Covariance
+from ._inputs.defects import explain
+from ._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
+from ._inputs.gaussians import Gaussians, as_gaussians, origin
+from ._inputs.options import DEFAULT_RTOL, Settings
+from ._moments import (
+    FORMS,
+    MOMENT,
+    case_doubles,
+    case_ns,
+    choose_method,
+    is_cheaper_dense,
+    is_squarable,
+    score_terms,
+    warn_not_converged,
+)
+from ._spectrum import decomposed, framed
+
+
+class Gradient(NamedTuple):
+    """A value and its derivatives, for each case of the broadcast batch.
+
+    Attributes
+    ----------
+    value
+    mean
+        Shape (..., d). The gradient in the observation is its negative.
+    cov
+        For a dense covariance, the symmetric G with d value = tr(G d cov). For a structured one,
+        the same form, holding the derivatives in its fields.
+    """
+
+    value: Any
+    mean: Any
+    cov: Any
+
+
+def _spherical_block(
+    cases: Gaussians, terms: Array, power: float, block: Block, out: Gradient
+) -> int:
+    sigma = _spherical.standard_deviation(cases.cov.var[..., 0], block)
+    length = _spherical.distance(cases.mean, cases.obs, block)
+    dim, central = cases.cov.dim, float(terms[0])
+    out.value[...] = _spherical.blended_moment(length, sigma, dim, power, central, 1.0, block)
+    by_length, by_var = _spherical.blended_gradient(length, sigma, dim, power, central, block)
+    np.subtract(cases.mean, cases.obs, out=out.mean, dtype=float)
+    np.multiply(
+        out.mean, np.where(length == 0, 0 * sigma, by_length / length)[..., None], out=out.mean
+    )
+    diverged = (sigma == 0) & ((length == 0) | (central != 1)) & np.isfinite(length)
+    out.cov.var[..., 0] = np.where(diverged, np.nan, by_var)
+    return bindings.DIVERGED * bool(diverged.any())
+
+
+def _integrate(
+    cases: Gaussians, terms: Array, settings: Settings, atol: float, block: Block, out: Gradient
+) -> int:
+    """`out.cov` is a Covariance of the same kind, whose arrays take the derivatives."""
+    cov, target = cases.cov.as_diagonal(), out.cov
+    by_matrix, by_var = target.matrix, target.var
+    through_dense = cov.kind == "factor" and is_cheaper_dense(cov) and is_squarable(cov)
+    used = cov
+    if cov.kind == "dense" or through_dense:
+        used = decomposed(cov, atol, block)
+    if through_dense:
+        by_matrix = np.empty((*block.shape, cov.dim, cov.dim))
+    if target.kind == "spherical":
+        by_var = np.empty((*block.shape, cov.dim))
+    diverged = np.empty(block.shape)
+    status, culprit = bindings.gaussian(
+        FORMS[used.kind], cases.obs, cases.mean, used.matrix, used.var, terms,
+        rules_for(settings.power), DEFAULT_RTOL, 0, 0, block.cancel, out.value,
+        by_mean=out.mean, by_matrix=by_matrix, by_var=by_var, diverged=diverged,
+    )  # fmt: skip
+    if status & bindings.INVALID:
+        raise block.bad_case(culprit)
+    if through_dense:
+        np.matmul(by_matrix, np.multiply(cov.matrix, 2, dtype=float), out=target.matrix)
+        by_var[...] = np.einsum("...ii->...i", by_matrix)
+    if status & bindings.DIVERGED:
+        # `diverged` counts the null directions; those of dropped variables do no harm.
+        if cases.frame.mask is not None:
+            diverged -= np.isnan(cases.frame.mask).sum(axis=-1)
+        if cov.kind == "dense":
+            by_matrix[diverged > 0] = np.nan
+        else:
+            # Where a variance is positive its derivative exists, unless the factor drowned it.
+            np.copyto(
+                by_var, np.nan, where=(diverged[..., None] > 0) & ((cov.var == 0) | through_dense)
+            )
+    if target.kind == "spherical":
+        target.var[..., 0] = np.einsum(
+            "...i->...",
+            Covariance("diagonal", cov.dim, None, by_var).scaled(cases.frame.units()).var,
+        )
+    return status
+
+
+def _block(cases: Gaussians, terms: Array, settings: Settings, block: Block, out: Gradient) -> int:
+    if not cases.frame:
+        if cases.cov.kind == "spherical":
+            return _spherical_block(cases, terms, settings.power, block, out)
+        return _integrate(cases, terms, settings, settings.psd_atol, block, out)
+
+    units = cases.frame.units()
+    shift = cases.shift(units)
+
+    def use(cov: Covariance, atol: float) -> int:
+        part = Gaussians(origin(shift), shift, cov, cases.frame, block.shape)
+        return _integrate(part, terms, settings, atol, block, out)
+
+    flags = framed(cases.cov, units, settings.psd_atol, block, use)
+    np.multiply(out.mean, units, out=out.mean)
+    if out.cov.kind != "spherical":
+        # The chain rule multiplies by the units just as the covariance was.
+        back = out.cov.scaled(units)
+        for target, source in ((out.cov.matrix, back.matrix), (out.cov.var, back.var)):
+            if target is not None:
+                target[...] = source
+    return flags
+
+
+def _differentiate(
+    cases: Gaussians, given: Any, terms: Array, settings: Settings, workers: int | None
+) -> Gradient:
+    cov, shape = cases.cov, cases.shape
+    choose_method(cov, cases.frame, settings)
+    value, by_mean = np.empty(shape), np.empty((*shape, cov.dim))
+    by_cov = cov.select(lambda array, core: np.empty(shape + array.shape[-core:]))
+
+    def work(block: Block) -> int:
+        out = Gradient(block(value), block(by_mean, 1), by_cov.select(block))
+        with np.errstate(all="ignore"):
+            return _block(cases.select(block, block.shape), terms, settings, block, out)
+
+    try:
+        flags = root_block(workers).split(work, shape, 5 * case_ns(cov), 2 * case_doubles(cov))
+    except BadCase as bad:
+        raise explain(cov, "cov", bad) from None
+    if flags & bindings.NOT_CONVERGED:
+        warn_not_converged(settings)
+
+    # A Factor written without `var` has no such parameter.
+    if isinstance(given, Factor) and type(given.var) is int and given.var == 0:
+        return Gradient(value[()], by_mean, Factor(by_cov.matrix))
+    if (
+        flags & bindings.DIVERGED
+        and np.isnan(by_cov.matrix if by_cov.var is None else by_cov.var).any()
+    ):
+        warnings.warn(
+            "the gradient in the covariance diverges where it is singular with rank + power <= 2, "
+            "and is NaN there; the gradient in a Factor stays finite",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return Gradient(value[()], by_mean, _as_form(by_cov))
+
+
+def _as_form(by_cov: Covariance) -> Floats | Spherical | Diagonal | Factor:
+    if by_cov.kind == "spherical":
+        return Spherical(by_cov.var[..., 0][()])
+    if by_cov.kind == "factor":
+        return Factor(by_cov.matrix, by_cov.var)
+    return Diagonal(by_cov.var) if by_cov.kind == "diagonal" else by_cov.matrix
+
+
+def es_normal_grad(
+    obs: ArrayLike,
+    mean: ArrayLike,
+    cov: CovarianceLike,
+    *,
+    power: float = 1.0,
+    scale: ArrayLike | None = None,
+    marginalize: bool = False,
+    psd_atol: float = 0.0,
+    workers: int | None = None,
+) -> Gradient:
+    """The value of `es_normal`, with its gradients in `mean` and `cov`.
+
+    Each case of the broadcast batch gets its own gradient; sum them for a shared parameter.
+
+    The gradient in a singular covariance diverges if its rank plus `power` is at most 2. It is then
+    NaN, with a warning. The gradient in the factor of a `Factor` stays finite.
+    """
+    settings = Settings(power, psd_atol=psd_atol)
+    cases = as_gaussians(obs, mean, cov, scale, marginalize)
+    return _differentiate(cases, cov, score_terms(settings.power), settings, workers)
+
+
+def norm_moment_grad(
+    mean: ArrayLike,
+    cov: CovarianceLike,
+    *,
+    power: float = 1.0,
+    scale: ArrayLike | None = None,
+    psd_atol: float = 0.0,
+    workers: int | None = None,
+) -> Gradient:
+    """The value of `norm_moment`, with its gradients, as `es_normal_grad` gives them."""
+    settings = Settings(power, psd_atol=psd_atol)
+    cases = as_gaussians(origin(as_vectors(mean, "mean")), mean, cov, scale)
+    return _differentiate(cases, cov, MOMENT, settings, workers)

@@ -27,7 +27,7 @@ inline void transpose(vec* rows) {
         for (int i = 0; i < 8; ++i) rows[i] = zipped[i];
     }
 #else
-    xsimd::kernel::transpose(rows, rows + vec::size, vec::arch_type{});
+    xsimd::transpose(rows, rows + vec::size);
 #endif
 }
 

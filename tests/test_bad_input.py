@@ -1,0 +1,121 @@
+"""Generated bad input gets a right answer or a clear error, from every score function."""
+
+import numpy as np
+import pytest
+from calls import CALLS, POINT, for_calls, replaced
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+from support import assert_close
+
+import energyscore as es
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*diverge:RuntimeWarning")
+
+EXTREMES = [np.inf, -np.inf, np.nan, 1.7e308, -1.7e308, 1e160, 1e-170, 5e-324, 0.0, -1.0]
+JUNK = st.one_of(
+    st.sampled_from([None, "text", b"12", {}, {1, 2}, [], [[1], [1, 2]], [None], len, 1j, 10**400]),
+    npst.arrays(
+        st.one_of(npst.scalar_dtypes(), st.just(np.dtype(float))),
+        npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4),
+    ),
+)
+# What NumPy or the interpreter say when input gets past the checks.
+LEAKS = ("reshape", "unpack", "remapped", "zero-size array", "ufunc", "not supported between")
+
+
+def outcome(call, *args, **options):
+    """The scores, or None after an error that explains itself."""
+    try:
+        scores = call(*args, **options)
+    except (TypeError, ValueError, OverflowError) as error:
+        reason = str(error)
+    else:
+        assert scores.dtype == np.float64
+        return scores
+    assert len(reason) > 15
+    assert not any(leak in reason for leak in LEAKS), reason
+    return None
+
+
+@for_calls()
+def test_junk_in_place_of_an_argument_or_option(rng, call, cases):
+    args = call.arguments(rng, (2,))
+    places = [*range(len(args)), *sorted(call.options - {"full_output", "marginalize"}), "workers"]
+
+    @settings(max_examples=max(cases // 10, 1), derandomize=True, database=None, deadline=None)
+    @given(st.sampled_from(places), JUNK)
+    def check(place, junk):
+        if isinstance(place, str):
+            outcome(call, *args, **{place: junk})
+        else:
+            outcome(call, *replaced(args, place, junk))
+
+    check()
+
+
+@for_calls()
+@pytest.mark.parametrize("extreme", EXTREMES)
+def test_an_extreme_entry_leaves_other_cases_alone(rng, call, extreme):
+    args = call.arguments(rng, (9,))
+    expected = np.delete(call(*args), 4)
+    for position, operand in enumerate(args):
+        spoiled = operand.copy()
+        spoiled.reshape(9, -1)[4, 0] = extreme
+        scores = outcome(call, *replaced(args, position, spoiled))
+        if scores is not None:
+            assert_close(np.delete(scores, 4), expected, 1e-13)
+            assert not scores[4] < 0, position
+
+
+@for_calls()
+@pytest.mark.parametrize("far", [np.inf, -np.inf])
+def test_an_infinite_observation_never_gets_a_finite_score(rng, call, far):
+    obs, *forecast = call.arguments(rng, (1,))
+    obs.flat[0] = far
+    scores = outcome(call, obs, *forecast)
+    assert scores is None or not scores[0] < np.inf
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if not name.startswith("vs")])
+@pytest.mark.parametrize("far", [1e160, 1e300])
+def test_a_remote_observation_scores_its_distance(rng, name, far):
+    obs, *forecast = CALLS[name].arguments(rng, (1,))
+    obs.flat[0] = far
+    expected = 2 * far if name == "energy_distance_normal" else far
+    assert_close(CALLS[name](obs, *forecast)[0], expected)
+
+
+@pytest.mark.parametrize("var", [5e-324, 1e-310, 1e-300, 1e300, 1.7e308])
+def test_variances_at_the_ends_of_the_range(var):
+    forms = [
+        var * np.eye(2),
+        es.Spherical(var),
+        es.Diagonal([var, var]),
+        es.Factor(np.zeros((2, 1)), [var, var]),
+        es.Factor(np.sqrt(var) * np.eye(2)),
+    ]
+    for cov in forms:
+        for obs in (np.zeros(2), np.zeros((40, 2))):
+            scores = es.es_normal(obs, [0, 0], cov)
+            assert_close(scores, np.full(obs.shape[:-1], 0.367087211862742 * np.sqrt(var)))
+
+
+def test_subnormal_members():
+    tiny = 2.0**-1060
+    assert es.crps_ensemble(0, [0, 4 * tiny]) == tiny
+    assert es.es_ensemble([0, 0], [[0, 0], [12 * tiny, 16 * tiny]]) == 5 * tiny
+
+
+@for_calls(operand=POINT)
+def test_no_variables(rng, call):
+    args = [x[tuple(slice(0 if n == 3 else n) for n in x.shape)] for x in call.arguments(rng)]
+    with pytest.raises(ValueError, match="d >= 1"):
+        call(*args)
+
+
+@for_calls()
+def test_a_batch_larger_than_any_memory(rng, call):
+    obs, *forecast = call.arguments(rng)
+    with pytest.raises((MemoryError, ValueError)):
+        call(np.broadcast_to(obs, (2**28, 2**28, *np.shape(obs))), *forecast)

@@ -55,6 +55,13 @@ def test_junk_in_place_of_an_argument_or_option(rng, call, cases):
 
 
 @for_calls()
+def test_none_in_place_of_an_argument(rng, call):
+    args = call.arguments(rng, (2,))
+    for position in range(len(args)):
+        outcome(call, *replaced(args, position, None))
+
+
+@for_calls()
 @pytest.mark.parametrize("extreme", EXTREMES)
 def test_an_extreme_entry_leaves_other_cases_alone(rng, call, extreme):
     args = call.arguments(rng, (9,))
@@ -99,6 +106,30 @@ def test_variances_at_the_ends_of_the_range(var):
         for obs in (np.zeros(2), np.zeros((40, 2))):
             scores = es.es_normal(obs, [0, 0], cov)
             assert_close(scores, np.full(obs.shape[:-1], 0.367087211862742 * np.sqrt(var)))
+
+
+# True scores that float64 holds, though a square or a difference on the way does not fit.
+ORIGIN, UNIT_SCORE = [0, 0], 0.367087211862742
+BEYOND_THE_RANGE = {
+    "crps_ensemble": (lambda: es.crps_ensemble(0, [1e308, -1e308]), 5e307),
+    "crps_mixnorm": (lambda: es.crps_mixnorm(0, [1e308, -1e308], [1, 1]), 5e307),
+    "es_ensemble": (lambda: es.es_ensemble([0], [[1e308], [-1e308]]), 5e307),
+    "es_mixnorm": (lambda: es.es_mixnorm([0], [[1e308], [-1e308]], [[1]]), 5e307),
+    "scale": (
+        lambda: es.es_normal(ORIGIN, ORIGIN, 1e-300 * np.eye(2), scale=1e20),
+        1e-170 * UNIT_SCORE,
+    ),
+    "dense method": (
+        lambda: es.es_normal(ORIGIN, ORIGIN, es.Factor(1e-200 * np.eye(2)), method="dense"),
+        1e-200 * UNIT_SCORE,
+    ),
+}
+
+
+@pytest.mark.parametrize(("score", "expected"), BEYOND_THE_RANGE.values(), ids=BEYOND_THE_RANGE)
+def test_overflow_and_underflow_never_pass_for_a_score(score, expected):
+    value = outcome(score)
+    assert value is None or np.isnan(value) or value == np.inf or abs(value / expected - 1) < 1e-14
 
 
 def test_subnormal_members():

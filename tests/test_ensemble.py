@@ -188,6 +188,23 @@ def test_reported_error_covers_rounding(rng, power):
     assert np.max(result.error / result.value) < 1e-9
 
 
+@pytest.mark.parametrize("d", [1000, 10**4, 10**6])
+def test_a_long_sum_over_variables_does_not_drift(d):
+    """Equal squares, as in a field with a constant bias, all round the same way."""
+    obs, fct = np.zeros(d), np.outer([0.1, 0.3], np.ones(d))
+    result = es.es_ensemble(obs, fct, full_output=True)
+    miss = abs(result.value - 0.15 * np.sqrt(d))
+    assert miss <= min(result.error, 1e-13 * result.value)
+
+
+@pytest.mark.parametrize("unit", [1, 2.0**-300, 2.0**600])
+def test_members_far_closer_to_each_other_than_to_the_rest(unit):
+    """A low power magnifies their gap, which centring on a distant point would round away."""
+    obs, fct = np.array([[-70.0, 3]]), np.array([[90, 0], [1, 0], [1 + 2.0**-50, 0]])
+    assert_scores(es.es_ensemble, obs * unit, fct * unit, power=0.25)
+    assert_scores(es.es_ensemble, obs * unit, fct * unit, power=0.25, scale=[1, 1])
+
+
 def test_random_ensembles(cases):
     for seed in range(cases // 3):
         rng = np.random.default_rng([9, seed])

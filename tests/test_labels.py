@@ -83,6 +83,21 @@ def test_reordered_members_and_univariate_dates(forecast):
         assert_aligned_or_refused(lambda score=score: score([3, 0, 1, 2]), score([0, 1, 2, 3]))
 
 
+def test_a_list_of_labelled_members():
+    obs = pd.Series({"a": 1, "b": 0})
+    assert_aligned_or_refused(lambda: es.es_ensemble(obs, [obs, obs.iloc[::-1]]), 0)
+
+
+def test_labels_that_the_observation_and_mean_do_not_share(forecast):
+    cov, point = forecast[2], np.arange(3)
+    var = pd.Series([2.0, 3.0, 4.0], NAMES)
+    for score in (
+        lambda order: es.vs_normal(point, 0 * point, cov, cov.abs().iloc[order, order]),
+        lambda order: es.es_t(point, 0 * point, es.Spherical(var), var.iloc[order]),
+    ):
+        assert_aligned_or_refused(lambda score=score: score([2, 0, 1]), score([0, 1, 2]))
+
+
 def test_nullable_columns(forecast):
     obs, mean, cov = forecast
     expected = np.array(es.es_normal(*forecast))

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import truth
+from hostile import random_power, random_spectrum, random_unit
 from scipy import integrate, special
 from support import (
     FORMS,
@@ -107,3 +108,18 @@ def test_disagreeing_numbers_of_components_are_refused(rng):
         es.es_mixnorm(obs, means, covs[:2])
     with pytest.raises(ValueError, match="weights"):
         es.es_mixnorm(obs, means, covs, [1, 1])
+
+
+def test_random_mixtures(cases):
+    for seed in range(cases // 10):
+        rng = np.random.default_rng([13, seed])
+        (k, d), power, unit = rng.integers([2, 1], [4, 7]), random_power(rng), random_unit(rng)
+        obs, *means = rng.normal(size=(k + 1, d)) * 10 ** rng.uniform(-3, 3, (k + 1, 1)) * unit
+        var = (
+            np.array([random_spectrum(rng, d) * 10 ** rng.uniform(-4, 4) for _ in means]) * unit**2
+        )
+        weights = 10 ** rng.uniform(-3, 0, size=k)
+        terms = truth.mixture_terms(obs, means, var[..., None] * np.eye(d), weights, power)
+        result = es.es_mixnorm(obs, means, es.Diagonal(var), weights, power=power, full_output=True)
+        assert_difference(result.value, terms, tolerance(power))
+        assert abs(result.value - (terms[0] - terms[1])) <= result.error <= 1e-9 * terms[0], seed

@@ -1,93 +1,32 @@
-"""Seeded random Gaussians, from benign to hostile. ``--cases N`` sets how many.
-
-Each case is built from its spectrum, by a rotation that float64 holds exactly, so the truth is
-known without an eigendecomposition. A failure names its seed.
-"""
+"""Seeded random Gaussians. ``--cases N`` sets how many; a failure names its seed."""
 
 import numpy as np
 import oracle
+import pytest
 import truth
+from hostile import (
+    DIMENSIONS,
+    integer_rotation,
+    on_grid,
+    random_power,
+    random_residual,
+    random_spectrum,
+    random_unit,
+    rotated_case,
+    with_sensitivity,
+)
 from support import assert_close, assert_honest, random_normal, tolerance
 
 import energyscore as es
 
-DIMENSIONS = [*range(1, 10)] * 6 + [12, 16, 17, 24, 33] * 2 + [64, 65]
 
-
-def random_power(rng):
-    edge = 10 ** rng.uniform(-1.7, -0.5)
-    return float(rng.choice([1, 1, 1, rng.uniform(0.1, 1.9), edge, 2 - edge]))
-
-
-def random_spectrum(rng, d):
-    """Eigenvalues of at most 1: spread out, clustered, graded, nearly equal or spiked."""
-    decades = rng.choice([0.5, 2, 6, 12, 24])
-    exponents = [
-        rng.uniform(size=d),
-        rng.choice(rng.uniform(size=3), size=d),
-        np.linspace(0, 1, d),
-        rng.uniform(size=d) * 10 ** rng.uniform(-16, -3),
-        np.arange(d) > 0,
-    ][rng.integers(5)]
-    var = 10.0 ** (-decades * exponents)
-    if rng.uniform() < 0.3:
-        var[rng.integers(1, d + 1) :] = 0
-    return rng.permutation(var / var.max())
-
-
-def random_residual(rng, var):
-    """A typical draw, any direction or one axis, from on the mean to far outside."""
-    d = len(var)
-    shape = [np.sqrt(var), np.ones(d), np.eye(d)[rng.integers(d)], var == var.min()]
-    distance = rng.choice([0, 1, 1, 10 ** rng.uniform(-2, 2), 10 ** rng.uniform(-10, 10)])
-    return rng.normal(size=d) * shape[rng.integers(4)] * distance
-
-
-def random_unit(rng):
-    return 2.0 ** rng.choice([0, rng.integers(-30, 30), rng.integers(-300, 300)])
-
-
-def integer_rotation(rng, d):
-    """An integer matrix Q with Q Q' = stretch^2 I, and that stretch."""
-    rotation, stretch = np.eye(d), 1.0
-    for _ in range(rng.integers(3 if d < 10 else 2)):
-        normal = rng.choice([-2.0, -1, 1, 1, 0], size=d)
-        if normal.any():
-            rotation = (normal @ normal * np.eye(d) - 2 * np.outer(normal, normal)) @ rotation
-            stretch *= normal @ normal
-    return rotation, stretch
-
-
-def on_grid(values, bits):
-    return np.round(values * 2.0**bits) / 2.0**bits
-
-
-def rotated_case(rng):
-    """Residual and dense covariance, then the same two in the eigenbasis."""
-    d = rng.choice(DIMENSIONS)
-    rotation, stretch = integer_rotation(rng, d)
-    var, unit = random_spectrum(rng, d), random_unit(rng)
-    if stretch > 1:
-        var = on_grid(var, 52 - np.ceil(2 * np.log2(stretch)))
-    residual = rotation @ random_residual(rng, var) * unit
-    return (
-        residual,
-        (rotation * var) @ rotation.T * unit**2,
-        truth.extended(residual) @ rotation / stretch,
-        truth.extended(var) * (stretch * unit) ** 2,
-    )
-
-
-def with_sensitivity(reference, residual, var, power):
-    exact = reference(residual, var, power)
-    nudged = reference(residual, var + truth.EPS * var.max(), power)
-    return exact, power, abs(nudged / exact - 1)
-
-
-def test_dense_covariances(cases):
-    for seed in range(cases):
+@pytest.mark.parametrize(
+    ("dimensions", "rarity"), [(DIMENSIONS, 1), ([160, 161, 300], 100)], ids=["small", "large"]
+)
+def test_dense_covariances(cases, dimensions, rarity):
+    for seed in range(cases // rarity):
         rng = np.random.default_rng([1, seed])
-        residual, cov, *spectral = rotated_case(rng)
+        residual, cov, *spectral = rotated_case(rng, dimensions)
         power = random_power(rng)
         options = {"power": power, "full_output": True}
         expected = with_sensitivity(truth.spectral_score, *spectral, power)
@@ -152,6 +91,24 @@ def test_factor_covariances(cases):
         assert_honest(result, *with_sensitivity(truth.spectral_score, *spectral, power), seed)
 
 
+def test_low_rank_plus_an_uneven_diagonal(cases):
+    """Dyadic entries of few bits make the dense equal exact."""
+    for seed in range(cases // 30):
+        rng = np.random.default_rng([11, seed])
+        d, rank, power = rng.integers(9, 13), rng.integers(1, 3), random_power(rng)
+        factor = on_grid(rng.normal(size=(d, rank)), 8) * 2.0 ** rng.integers(-8, 1, size=rank)
+        var = on_grid(random_spectrum(rng, d) * 10 ** rng.uniform(-8, 1), 44)
+        dense = factor @ factor.T + np.diag(var)
+        values, basis = np.linalg.eigh(dense)
+        values = np.maximum(values, 0)
+        rotated = random_residual(rng, values)
+        mean = basis @ rotated
+        exact = truth.EXTENDED(str(oracle.gaussian_score(0 * mean, mean, dense, power)))
+        sensitivity = with_sensitivity(truth.spectral_score, rotated, values, power)[2]
+        result = es.es_normal(0 * mean, mean, es.Factor(factor, var), power=power, full_output=True)
+        assert_honest(result, exact, power, sensitivity, seed)
+
+
 def test_rounded_matrices_against_the_oracle_itself(cases):
     """Any rotation: rounding then leaves eigenvalues of either sign near zero."""
     for seed in range(cases // 30):
@@ -165,6 +122,29 @@ def test_rounded_matrices_against_the_oracle_itself(cases):
         sensitivity = with_sensitivity(truth.spectral_score, residual, var, power)[2]
         result = es.es_normal(obs, mean, cov, power=power, full_output=True)
         assert_honest(result, exact, power, sensitivity, seed)
+
+
+@pytest.mark.parametrize("power", [0.3, 1.0, 1.5, 1.9])
+@pytest.mark.parametrize("rank", [1, 2, 3, 5, 8])
+def test_sweep_away_from_a_flat_distribution(rank, power):
+    """A fine sweep finds where an error estimate passes through zero by accident."""
+    var = np.append(np.ones(rank), 0)
+    means = np.outer(np.geomspace(0.01, 3, 100), 1 - var)
+    options = {"power": power, "full_output": True}
+    exact = truth.extended([truth.spectral_moment(mean, var, power) for mean in means])
+    assert_honest(es.norm_moment(means, es.Diagonal(var), **options), exact, power)
+    exact = truth.extended([truth.spectral_score(mean, var, power) for mean in means])
+    assert_honest(es.es_normal(0 * var, means, es.Diagonal(var), **options), exact, power)
+
+
+@pytest.mark.parametrize("power", [0.05, 0.2, 0.5, 1.0])
+@pytest.mark.parametrize("d", [1, 16])
+def test_observation_in_the_range_of_a_factor(d, power):
+    column, steps = np.ones(d), np.array([0.25, 1, 3])
+    cov = es.Factor(column[:, None])
+    result = es.es_normal(np.outer(steps, column), 0 * column, cov, power=power, full_output=True)
+    exact = truth.extended([truth.spectral_score([x * np.sqrt(d)], [d], power) for x in steps])
+    assert_honest(result, exact, power)
 
 
 def test_a_looser_tolerance_is_still_met(cases):

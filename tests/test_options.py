@@ -74,6 +74,12 @@ def test_an_unreachable_tolerance_is_not_silent(rng, call):
             call(*call.arguments(rng), rtol=1e-25)
 
 
+def test_the_warning_points_at_the_caller(rng):
+    with pytest.warns(es.AccuracyWarning) as caught:
+        es.es_normal(*random_normal(rng, 3), rtol=1e-25)
+    assert caught[0].filename == __file__
+
+
 @for_calls("scale")
 def test_a_common_scale_divides_the_score(rng, call):
     args = call.arguments(rng, (9,))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import truth
+from hostile import random_spectrum
 from mpmath import mp
 from scipy import stats
 from support import FORMS, assert_close, assert_difference, random_form, random_normal, tolerance
@@ -20,7 +21,7 @@ def closed_form_crps(z, df):
         return float(abs(z) * inside + 2 * density * (df + z**2) / (df - 1) - spread), float(spread)
 
 
-@pytest.mark.parametrize("df", [1.001, 1.1, 2, 3, 7.5, 30, 1000])
+@pytest.mark.parametrize("df", [1 + 1e-12, 1 + 1e-8, 1.00001, 1.001, 1.1, 2, 3, 7.5, 30, 1000])
 def test_univariate_closed_form(df):
     for z in (0, 1e-5, 0.7, -4, 50, 1e6):
         exact, spread = closed_form_crps(z, df)
@@ -75,3 +76,17 @@ def test_no_spread_gives_the_distance():
 def test_df_must_exceed_the_power(df, power):
     with pytest.raises(ValueError, match="df"):
         es.es_t([1], [0], [[1]], df, power=power)
+
+
+def test_random_spectra(cases):
+    for seed in range(cases // 30):
+        rng = np.random.default_rng([12, seed])
+        var, power = (
+            random_spectrum(rng, rng.integers(1, 7)),
+            rng.choice([1, rng.uniform(0.2, 1.9)]),
+        )
+        obs = rng.normal(size=len(var)) * 10 ** rng.uniform(-3, 1.5)
+        case = obs, 0 * obs, np.diag(var), power + 10 ** rng.uniform(-0.7, 3)
+        terms = truth.student_terms(*case, power)
+        score = es.es_t(obs, 0 * obs, es.Diagonal(var), case[3], power=power)
+        assert_difference(score, terms, tolerance(power))

@@ -96,7 +96,9 @@ def test_threads_work_after_a_fork():
 # Each takes far longer than the test waits.
 LONG_CALLS = {
     "many small cases": "es.es_normal(zeros(3000, 1, 8), noise(10_000, 8), covs(10_000, 8), **w)",
-    "few large cases": "es.es_normal(noise(99, 700), zeros(700), covs(1, 700), method='dense', **w)",
+    "large cases": "es.es_normal(noise(9999, 150), zeros(150), covs(1, 150), method='dense', **w)",
+    "one huge case": "es.es_normal(zeros(5000), noise(5000), huge, **w)",
+    "many draws": "es.es_draws(zeros(3), lambda n, rng: noise(n, 3), draws=10**9, **w)",
     "one large ensemble": "es.es_ensemble(zeros(3), noise(400_000, 3), **w)",
     "one large mixture": "es.es_mixnorm(zeros(8), noise(9000, 8), covs(9000, 8), **w)",
     "one large variogram": "es.vs_ensemble(zeros(3000), noise(1000, 3000), p=0.7, **w)",
@@ -115,6 +117,7 @@ def test_ctrl_c_stops_a_long_call_within_a_second(call):
         noise = lambda *shape: np.random.default_rng(0).random(shape)
         zeros = lambda *shape: np.zeros(shape)
         covs = lambda n, d: noise(n, 1, 1) + np.eye(d)
+        huge = covs(1, 5000) if {"huge" in call} else None
 
         for w in ({{"workers": 1}}, {{"workers": 2}}):
             timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))

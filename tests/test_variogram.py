@@ -29,9 +29,15 @@ def test_means_from_equal_to_far_apart(p):
     assert_close(es.vs_normal([0, 0], np.c_[gaps, 0 * gaps], np.eye(2) / 2, p=p), expected, RTOL)
 
 
-@pytest.mark.parametrize("cov", [np.zeros((2, 2)), np.ones((2, 2)), 1 - 1e-13 * np.eye(2)])
+@pytest.mark.parametrize("cov", [np.zeros((2, 2)), np.ones((2, 2))])
 def test_variables_whose_difference_is_certain(cov):
     assert_close(es.vs_normal([0, 1], [[0, 9], [2, 2]], cov), [8, 2], RTOL)
+
+
+def test_a_difference_whose_variance_is_negative_by_rounding():
+    # Clipping may leave a variance of a few eps. At p = 1 its square root enters the score.
+    score = es.vs_normal([0, 1], [2, 2], 1 - 1e-13 * np.eye(2), p=1)
+    assert_close(score, 2, 2 * np.sqrt(20 * truth.EPS))
 
 
 def test_pair_weights_for_each_case(rng):

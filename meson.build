@@ -49,12 +49,23 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
+# The kernels are small functions around short loops, which GCC otherwise leaves out of registers.
+unrolling = meson.get_compiler('cpp').get_supported_arguments(
+  '-finline-limit=1200',
+  '-fno-tree-loop-distribute-patterns',
+  '-fschedule-insns',
+  '-fsched-pressure',
+  '--param=inline-unit-growth=300',
+  '--param=large-function-growth=600',
+  '--param=max-completely-peeled-insns=1500',
+)
+
 foreach name, flags : instruction_sets
   py.extension_module(
     'kernels_' + name,
     core / 'kernels.pyx',
     cython_args: ['--module-name', 'energyscore._core.kernels_' + name],
-    cpp_args: flags,
+    cpp_args: flags + unrolling,
     include_directories: core,
     override_options: ['cython_language=cpp'],
     subdir: 'energyscore/_core',

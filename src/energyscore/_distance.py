@@ -1,5 +1,6 @@
 """The energy distance between two Gaussians."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,31 +8,30 @@ from numpy.typing import ArrayLike
 
 from ._inputs.arrays import batch_shape, broadcast
 from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import labelled_parts
+from ._inputs.covariance import Covariance, labelled_parts
 from ._inputs.defects import explain
 from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import EUCLIDEAN, Gaussians, as_gaussians, origin
-from ._inputs.labels import check_labels
 from ._inputs.options import DEFAULT_RTOL, Method, Settings
 from ._moments import Tally, case_doubles, case_ns, choose_method, moments, ready_to_add
 
 # A distance below this share of its terms is their rounding, and is returned as zero.
 ROUNDING = 4 * np.finfo(float).eps
+TWICE = np.array([2.0, 2.0, np.inf])
 
 
-def _within(cases: Gaussians, name: str, settings: Settings, root: Block) -> tuple[Tally, int]:
-    """E|X - X'|^p, once for each distinct covariance, which this also checks."""
-    zero, shape = origin(cases.mean), broadcast(cases.cov.batch, cases.frame.batch)
-    method = choose_method(cases.cov, cases.frame, settings)
+def _within(
+    cases: Gaussians, method: str, settings: Settings, block: Block
+) -> tuple[Tally, Covariance, int]:
+    """E|X - X'|^p for each distinct covariance; and that covariance, checked and ready to add."""
+    zero = origin(cases.mean)
+    shape = broadcast(cases.cov.batch, cases.frame.batch, (1,) * len(block.shape))
     weight = 2 ** (settings.power / 2)
     out = Tally.zeros(shape, settings.full_output)
     centred = Gaussians(zero, zero, cases.cov, cases.frame, shape)
-    try:
-        return out, moments(
-            centred, np.array([weight, weight, np.inf]), settings, method, root, out
-        )
-    except BadCase as bad:
-        raise explain(cases.cov, name, bad) from None
+    flags = moments(centred, np.array([weight, weight, np.inf]), settings, method, block, out)
+    units = cases.frame.units() if cases.frame else None
+    return out, ready_to_add(cases.cov, units, flags, settings.psd_atol, block), flags
 
 
 def energy_distance_normal(
@@ -57,41 +57,52 @@ def energy_distance_normal(
     `error` of ``full_output=True`` shows how much of the distance is left to trust.
     """
     settings = Settings(power, method, rtol, psd_atol, full_output)
-    check_labels([*labelled_parts(cov1, "cov1"), *labelled_parts(cov2, "cov2")])
-    first = as_gaussians(mean2, mean1, cov1, scale, names=("mean2", "mean1", "cov1"))
+    first = as_gaussians(
+        mean2,
+        mean1,
+        cov1,
+        scale,
+        names=("mean2", "mean1", "cov1"),
+        also=labelled_parts(cov2, "cov2"),
+    )
     second = as_gaussians(mean1, mean2, cov2, scale, names=("mean1", "mean2", "cov2"))
     shape = batch_shape(**{"the means and cov1": first.shape, "the means and cov2": second.shape})
-    root = root_block(workers)
-    within1, flags1 = _within(first, "cov1", settings, root)
-    within2, flags2 = _within(second, "cov2", settings, root)
-    methods = {choose_method(cases.cov, cases.frame, settings) for cases in (first, second)}
-    chosen = methods.pop() if len(methods) == 1 else "quadrature"
+    sides = {"cov1": first, "cov2": second}
+    methods = {name: choose_method(side.cov, side.frame, settings) for name, side in sides.items()}
+    chosen = methods["cov1"] if methods["cov1"] == methods["cov2"] else "quadrature"
     out = Tally.zeros(shape, full_output)
 
     def work(block: Block) -> int:
-        pairs, target = first.select(block, block.shape), out.select(block)
+        target, tallies, covs, flags = out.select(block), [], [], 0
         with np.errstate(all="ignore"):
-            units = pairs.frame.units() if pairs.frame else None
-            pairs.cov = ready_to_add(pairs.cov, units, flags1, psd_atol, block) + ready_to_add(
-                second.cov.select(block), units, flags2, psd_atol, block
-            )
-            if units is not None:
-                pairs.obs, pairs.mean, pairs.frame = origin(units), pairs.shift(units), EUCLIDEAN
-            terms = np.array([2, 2, np.inf])
-            flags = moments(pairs, terms, settings.lenient(), chosen, block, target)
+            for name, side in sides.items():
+                pairs = side.select(block, block.shape)
+                try:
+                    tally, cov, status = _within(pairs, methods[name], settings, block)
+                except BadCase as bad:
+                    raise explain(side.cov, name, block.placed(bad)) from None
+                tallies.append(tally)
+                covs.append(cov)
+                flags |= status
+            pairs.cov = covs[0] + covs[1]
+            if pairs.frame:
+                shift = pairs.shift(pairs.frame.units())
+                pairs.obs, pairs.mean, pairs.frame = origin(shift), shift, EUCLIDEAN
+            flags |= moments(pairs, TWICE, settings.lenient(), chosen, block, target)
             floor = ROUNDING * target.value
-            target.add(within1.select(block), -1)
-            target.add(within2.select(block), -1)
+            for tally in tallies:
+                target.add(tally, -1)
             np.copyto(target.value, 0, where=target.value < floor)
         return flags
 
-    covs = (first.cov, second.cov)
+    root, dim = root_block(workers), first.cov.dim
     try:
-        if np.prod(broadcast(*(cov.batch for cov in covs), first.frame.batch)) == 1:
-            flags = root.slabs(work, shape, 1 + first.cov.dim * bool(first.frame))
+        if math.prod(broadcast(first.cov.batch, second.cov.batch, first.frame.batch)) == 1:
+            flags = root.slabs(work, shape, 4 + dim * bool(first.frame))
         else:
-            cost = max(case_ns(cov, chosen) for cov in covs)
-            flags = root.split(work, shape, cost, sum(case_doubles(cov, chosen) for cov in covs))
+            cost = max(case_ns(side.cov, chosen) for side in sides.values())
+            doubles = sum(case_doubles(side.cov, chosen) for side in sides.values())
+            flags = root.split(work, shape, cost, doubles)
     except BadCase:
         raise ValueError("cov1 + cov2 overflows") from None
-    return out.finish(flags | flags1 | flags2, settings, chosen)
+    return out.finish(flags, settings, chosen)

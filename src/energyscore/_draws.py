@@ -37,22 +37,19 @@ def sampled_scores(
     partners = max(1, min(partners, (count - 1) // 2))
     if pairs is not None:
         check_limit("pairs", count * (partners - 1), MOST_PAIRS)
-    order = rng.permutation(count).astype(np.intp)
+    seed = rng.integers(2**63, size=2).tolist()
     value, error = np.empty(ensembles.shape), np.empty(ensembles.shape)
 
     def work(block: Block) -> int:
+        # Seeded by position, so that the threads do not matter.
+        generator = np.random.default_rng([*seed, *(part.start for part in block.index)])
         return ensembles.run(
-            "sampled",
-            block,
-            power,
-            block(value),
-            error=block(error),
-            order=order,
-            partners=partners,
-        )
+            "sampled", block, power, block(value),
+            error=block(error), generator=generator, partners=partners,
+        )  # fmt: skip
 
     shared = math.prod(ensembles.forecasts) == 1
-    cost = 50 + count * (partners * 2 + dim * (0.2 if shared else partners / 2))
+    cost = 50 + count * (partners + dim * 0.2 if shared else 3 + partners + dim * (1 + partners / 8))
     # Each block packs a shared ensemble again, so it should hold many cases.
     parent.split(work, ensembles.shape, cost / (1 + 9 * shared), dim * (1 if shared else count))
     return result(value, error, np.full(value.shape, count * partners), "sampled")
@@ -119,6 +116,8 @@ def es_draws(
         Its `error` is the standard error.
     """
     count, generator = _as_draws(draws), np.random.default_rng(rng)
+    if not as_real(obs, "obs").ndim:
+        obs = as_real(obs, "obs")[None]
     dim = as_vectors(obs, "obs").shape[-1]
     if not (hasattr(sampler, "rvs") or callable(sampler)):
         raise TypeError(f"sampler needs an rvs method or must be callable; got {type(sampler)}")

@@ -64,7 +64,8 @@ def es_ensemble(
 
     Parameters
     ----------
-    obs : array_like, shape (..., d)
+    obs : array_like
+        Shaped like `fct` without `m_axis`, or (..., d).
     fct : array_like
         Members along `m_axis` and variables along `v_axis`. Its other axes broadcast with `obs`.
     ens_w : array_like, optional

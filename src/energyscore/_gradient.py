@@ -1,6 +1,5 @@
 """Exact gradients of the Gaussian energy score and of the norm moment."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ._inputs.defects import explain
 from ._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
 from ._inputs.gaussians import Gaussians, as_gaussians, origin
 from ._inputs.options import DEFAULT_RTOL, Settings
+from ._inputs.result import warn
 from ._moments import (
     FORMS,
     MOMENT,
@@ -82,7 +82,7 @@ def _integrate(
     diverged = np.empty(block.shape)
     status, culprit = bindings.gaussian(
         FORMS[used.kind], cases.obs, cases.mean, used.matrix, used.var, terms,
-        rules_for(settings.power), DEFAULT_RTOL, 0, 0, block.cancel, out.value,
+        rules_for(settings.power, cov.dim), DEFAULT_RTOL, 0, 0, block.cancel, out.value,
         by_mean=out.mean, by_matrix=by_matrix, by_var=by_var, diverged=diverged,
     )  # fmt: skip
     if status & bindings.INVALID:
@@ -109,7 +109,9 @@ def _integrate(
     return status
 
 
-def _block(cases: Gaussians, terms: Array, settings: Settings, block: Block, out: Gradient) -> int:
+def gradient_block(
+    cases: Gaussians, terms: Array, settings: Settings, block: Block, out: Gradient
+) -> int:
     if not cases.frame:
         if cases.cov.kind == "spherical":
             return _spherical_block(cases, terms, settings.power, block, out)
@@ -144,37 +146,36 @@ def _differentiate(
     def work(block: Block) -> int:
         out = Gradient(block(value), block(by_mean, 1), by_cov.select(block))
         with np.errstate(all="ignore"):
-            return _block(cases.select(block, block.shape), terms, settings, block, out)
+            return gradient_block(cases.select(block, block.shape), terms, settings, block, out)
 
     try:
         flags = root_block(workers).split(work, shape, 5 * case_ns(cov), 2 * case_doubles(cov))
     except BadCase as bad:
         raise explain(cov, "cov", bad) from None
+    return Gradient(value[()], by_mean, finish_cov_gradient(by_cov, given, flags, settings))
+
+
+def finish_cov_gradient(
+    by_cov: Covariance, given: Any, flags: int, settings: Settings
+) -> Floats | Spherical | Diagonal | Factor:
+    """The derivatives in the form that the user gave, after any warnings."""
     if flags & bindings.NOT_CONVERGED:
         warn_not_converged(settings)
-
     # A Factor written without `var` has no such parameter.
     if isinstance(given, Factor) and type(given.var) is int and given.var == 0:
-        return Gradient(value[()], by_mean, Factor(by_cov.matrix))
-    if (
-        flags & bindings.DIVERGED
-        and np.isnan(by_cov.matrix if by_cov.var is None else by_cov.var).any()
-    ):
-        warnings.warn(
+        return Factor(by_cov.matrix)
+    at_risk = by_cov.matrix if by_cov.var is None else by_cov.var
+    if flags & bindings.DIVERGED and np.isnan(at_risk).any():
+        warn(
             "the gradient in the covariance diverges where it is singular with rank + power <= 2, "
             "and is NaN there; the gradient in a Factor stays finite",
             RuntimeWarning,
-            stacklevel=3,
         )
-    return Gradient(value[()], by_mean, _as_form(by_cov))
-
-
-def _as_form(by_cov: Covariance) -> Floats | Spherical | Diagonal | Factor:
     if by_cov.kind == "spherical":
         return Spherical(by_cov.var[..., 0][()])
     if by_cov.kind == "factor":
         return Factor(by_cov.matrix, by_cov.var)
-    return Diagonal(by_cov.var) if by_cov.kind == "diagonal" else by_cov.matrix
+    return Diagonal(by_cov.var) if by_cov.kind == "diagonal" else np.asarray(by_cov.matrix)
 
 
 def es_normal_grad(

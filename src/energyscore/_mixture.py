@@ -1,5 +1,6 @@
 """The exact energy score of a Gaussian mixture."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,7 +36,8 @@ def _components(part: slice) -> Selector:
     """Slice the K axis, which a tied covariance has only one of."""
 
     def selector(array: Array, core: int) -> Array:
-        return array if array.shape[-core - 1] == 1 else array[..., part, *[slice(None)] * core]
+        index = (slice(None),) * (array.ndim - core - 1) + (part,)
+        return array if array.shape[-core - 1] == 1 else array[index]
 
     return selector
 
@@ -76,7 +78,7 @@ def _own_terms(mixtures: Mixtures, settings: Settings, method: str, root: Block,
 def _cross_terms(
     mixtures: Mixtures, settings: Settings, method: str, accepted: int, root: Block, out: Tally
 ) -> int:
-    """The sum of w_k w_l E|X_k - X_l|^p over k > l, once for each distinct forecast."""
+    """Subtract the sum of w_k w_l E|X_k - X_l|^p over k > l, over the batch of `out`."""
 
     def work(block: Block) -> int:
         part = mixtures.select(block, block.shape)
@@ -90,7 +92,7 @@ def _cross_terms(
                 tally = Tally.zeros(pairs.shape, settings.full_output)
                 terms = _terms(products, products)
                 flags |= moments(pairs, terms, settings.lenient(), method, block, tally)
-                out.select(block).add(tally, summed=True)
+                out.select(block).add(tally, -1, summed=True)
         return flags
 
     cov, count = mixtures.components.cov, mixtures.count
@@ -135,13 +137,15 @@ def es_mixnorm(
     parts, root = mixtures.components, root_block(workers)
     chosen = choose_method(parts.cov, parts.frame, settings)
     out = Tally.zeros(mixtures.shape, full_output)
-    cross = Tally.zeros(mixtures.forecasts, full_output)
+    shared = math.prod(mixtures.forecasts) < out.value.size
+    cross = Tally.zeros(mixtures.forecasts, full_output) if shared else out
     try:
         flags = _own_terms(mixtures, settings, chosen, root, out)
         if out.value.size:
             flags |= _cross_terms(mixtures, settings, chosen, flags, root, cross)
     except BadCase as bad:
         raise explain(parts.cov, "covs", bad) from None
-    out.add(cross, -1)
+    if shared:
+        out.add(cross)
     np.maximum(out.value, 0, out=out.value)
     return out.finish(flags, settings, chosen)

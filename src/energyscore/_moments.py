@@ -6,7 +6,6 @@ into Student's.
 """
 
 import math
-import warnings
 from functools import lru_cache
 
 import numpy as np
@@ -20,7 +19,7 @@ from ._inputs.covariance import Covariance
 from ._inputs.gaussians import Frame, Gaussians, origin
 from ._inputs.limits import CHOLESKY_DIM, DENSE_DIM, check_limit
 from ._inputs.options import Settings
-from ._inputs.result import AccuracyWarning, Result, result
+from ._inputs.result import AccuracyWarning, Result, result, warn
 from ._spectrum import clipped, decomposed, framed, spectrum_ns
 
 MOMENT = np.array([1.0, 1.0, np.inf])
@@ -61,12 +60,13 @@ class Tally:
             return Tally(selector(self.value, 0), None, None)
         return Tally(*(selector(part, 0) for part in (self.value, self.error, self.evaluations)))
 
-    def add(self, other: "Tally", sign: float = 1.0, summed: bool = False) -> None:
-        """Add `other` in place, summing over its last axis if `summed`."""
+    def add(self, other: "Tally", sign: int = 1, summed: bool = False) -> None:
+        """Add or subtract `other` in place, summing over its last axis if `summed`."""
         if summed:
             other = other.select(lambda part, _: np.einsum("...k->...", part))
         with np.errstate(invalid="ignore", over="ignore"):
-            self.value += sign * other.value
+            # Subtracting a term that overflowed must not pass for a good score.
+            self.value += other.value if sign > 0 else 0 * other.value - other.value
             if self.error is not None and self.evaluations is not None:
                 self.error += other.error
                 self.evaluations += other.evaluations
@@ -80,11 +80,10 @@ class Tally:
 
 
 def warn_not_converged(settings: Settings) -> None:
-    warnings.warn(
+    warn(
         f"some scores did not reach the tolerance rtol={settings.rtol:g}; full_output=True "
         "gives the error of each",
         AccuracyWarning,
-        stacklevel=4,
     )
 
 
@@ -133,7 +132,7 @@ def case_ns(cov: Covariance, method: str = "quadrature") -> float:
         return dense_ns(dim)
     if cov.kind == "factor":
         return min(low_rank_ns(dim, cov.rank), dense_ns(dim) + 0.1 * dim * dim * cov.rank + 100)
-    return 50 + 3 * dim + (0.03 * dim**2 if cov.kind == "spectral" else 0)
+    return 60 + (dim + 0.02 * dim**2 if cov.kind == "spectral" else 5 * dim)
 
 
 def case_doubles(cov: Covariance, method: str = "quadrature") -> int:
@@ -187,7 +186,7 @@ def _block(
                 cheaper = cov.kind == "factor" and is_cheaper_dense(cov) and is_squarable(cov)
                 cov = cov.as_dense() if cheaper else cov.as_diagonal()
             form = FORMS[cov.kind]
-        rules = rules_for(settings.power, settings.rtol)
+        rules = rules_for(settings.power, cov.dim, settings.rtol)
         status, culprit = bindings.gaussian(
             form, obs, mean, cov.matrix, cov.var, terms, rules, settings.rtol, cov.noise, atol,
             block.cancel, out.value, out.error, out.evaluations,

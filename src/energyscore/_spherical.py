@@ -15,7 +15,7 @@ from ._inputs.blocks import Block
 
 # Beyond this x, the variance no longer shows in E|Z|^p.
 POINT_MASS_X = 1e40
-CLOSED_FORM_RTOL = 24 * np.finfo(float).eps
+CLOSED_FORM_RTOL = 24 * 2.0**-52
 # Stirling's series for log Gamma: B_2k / (2k (2k - 1)). It reaches 1e-17 from STIRLING_FROM.
 STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 STIRLING_FROM = 12
@@ -29,10 +29,15 @@ def log_gamma_ratio(a: Array | float, s: Array | float) -> Floats:
         excess += (1 + excess) * (s / (a + k))
     top = a + STIRLING_FROM
 
-    def series(z: Floats) -> Floats:
-        return np.polyval(STIRLING[::-1], 1 / (z * z)) / z
-
-    stirling = (top + (s - 0.5)) * np.log1p(s / top) - s + (series(top + s) - series(top))
+    # The difference of the series at the two ends, as a divided difference, so that it keeps its
+    # relative accuracy for a small step.
+    low, high = 1 / top, 1 / (top + s)
+    series, slope = np.zeros(()), np.zeros(())
+    for coefficient in reversed(STIRLING):
+        slope = slope * high**2 + series
+        series = series * low**2 + coefficient
+    difference = -s * low * high * (series + high * (low + high) * slope)
+    stirling = (top + (s - 0.5)) * np.log1p(s / top) - s + difference
     return np.asarray(stirling + (s * np.log1p(STIRLING_FROM / a) - np.log1p(excess)))
 
 

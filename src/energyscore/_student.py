@@ -12,7 +12,6 @@ from ._inputs.blocks import BadCase, Block, root_block
 from ._inputs.defects import explain
 from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import as_gaussians
-from ._inputs.labels import check_labels
 from ._inputs.options import DEFAULT_RTOL, Method, Settings
 from ._moments import Tally, choose_method, moments
 from ._spherical import log_gamma_ratio
@@ -43,7 +42,7 @@ def _shared_terms(df: float, power: float) -> Floats:
 
 
 def _terms(df: Array, power: float) -> Floats:
-    """X = loc + sqrt(df / chi2) Z. `shift` is E (df / chi2)^s, the moment of the mixing variable."""
+    """X = loc + sqrt(df / chi2) Z. `shift` is E (df / chi2)^s, the mixing variable's moment."""
     s = power / 2
     df = np.minimum(df, GAUSSIAN_DF, dtype=float)
     excess = df / 2 - s
@@ -81,8 +80,9 @@ def es_t(
     The options are those of `es_normal`.
     """
     settings = Settings(power, method, rtol, psd_atol, full_output)
-    check_labels([("obs", obs, "d"), ("loc", loc, "d"), ("df", df, "")])
-    cases = as_gaussians(obs, loc, shape, scale, marginalize, ("obs", "loc", "shape"))
+    cases = as_gaussians(
+        obs, loc, shape, scale, marginalize, ("obs", "loc", "shape"), [("df", df, "")]
+    )
     degrees = as_real(df, "df")
     cases.shape = batch_shape(**{"obs, loc and shape": cases.shape}, df=degrees.shape)
     degrees = distinct(degrees, 0)

@@ -81,7 +81,9 @@ def crps_mixnorm(
         single axis serves every case. The weights are normalised, and equal by default.
     """
     given = {"m": m, "s": s, "w": w}
-    arrays = {name: as_real(value, name) for name, value in given.items() if value is not None}
+    arrays = {
+        name: as_real(value, name) for name, value in given.items() if name != "w" or w is not None
+    }
     widest = max((array.shape for array in arrays.values()), key=len)
     from_end = as_axis(m_axis, "m_axis", widest, "the parameters") - len(widest)
     labelled: list[Any] = [("obs", obs, "")]

@@ -12,7 +12,6 @@ from ._inputs.defects import explain
 from ._inputs.ensembles import Ensembles
 from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import Gaussians, as_gaussians
-from ._inputs.labels import check_labels
 from ._inputs.limits import DENSE_DIM, VARIOGRAM_DIM, check_limit
 from ._inputs.mixtures import Mixtures, as_mixtures
 from ._inputs.options import NanPolicy, Settings, as_number, check_choice
@@ -144,8 +143,7 @@ def vs_normal(
     p : float
         The order, in (0, 20].
     """
-    check_labels([("obs", obs, "d"), ("mean", mean, "d"), ("w", w, "dd")])
-    cases = as_gaussians(obs, mean, cov)
+    cases = as_gaussians(obs, mean, cov, also=[("w", w, "dd")])
     single = cases.select(lambda array, core: np.expand_dims(array, -core - 1), (*cases.shape, 1))
     return _exact(Mixtures(single, np.ones(1)), w, p, psd_atol, "cov", workers)
 
@@ -162,8 +160,8 @@ def vs_mixnorm(
     workers: int | None = None,
 ) -> Any:
     """Exact variogram score of a Gaussian mixture. See `vs_normal` and `es_mixnorm`."""
-    check_labels([("obs", obs, "d"), ("means", means, "kd"), ("w", w, "dd")])
-    return _exact(as_mixtures(obs, means, covs, weights), w, p, psd_atol, "covs", workers)
+    mixtures = as_mixtures(obs, means, covs, weights, also=[("w", w, "dd")])
+    return _exact(mixtures, w, p, psd_atol, "covs", workers)
 
 
 def vs_ensemble(

@@ -5,7 +5,8 @@ from libc.string cimport memcpy, memset
 
 from ._core.bindings cimport kernels
 from ._core.jobs cimport (
-    DENSE, OBS_TERM, PAIR_TERM, Blend, EnsembleJob, GaussianJob, Rows, Rules, Tolerance,
+    DENSE, FEW_DIMENSIONS, OBS_TERM, PAIR_TERM, Blend, EnsembleJob, GaussianJob, Rows, Rules,
+    Tolerance,
 )
 
 from ._core.rules import rules_for
@@ -23,13 +24,14 @@ cdef double smallest_power = SMALLEST_POWER
 cdef struct Header:
     size_t size
     double central  # Blend.central of the energy score
-    Rules rules
+    Rules[2] rules  # for up to FEW_DIMENSIONS, and for more
 
 
 cdef size_t workspace_size(Py_ssize_t dim, Py_ssize_t members) noexcept nogil:
     cdef GaussianJob gaussian
     cdef EnsembleJob ensemble
-    if not (0 <= members <= member_limit and 0 < dim <= (variable_limit if members else dense_limit)):
+    cdef Py_ssize_t dim_limit = variable_limit if members else dense_limit
+    if not (0 <= members <= member_limit and 0 < dim <= dim_limit):
         return 0
     if members:
         ensemble.dim, ensemble.members, ensemble.partners = dim, members, 0
@@ -47,8 +49,8 @@ cdef int workspace_init(void* workspace, size_t size, double power) noexcept nog
     if not smallest_power <= power < 2:
         return ES_BAD_ARGUMENT
     with gil:
-        table = rules_for(power).tobytes()
-        memcpy(&header.rules, <const char*> table, sizeof(Rules))
+        table = b"".join([rules_for(power, dim).tobytes() for dim in (1, FEW_DIMENSIONS + 1)])
+        memcpy(header.rules, <const char*> table, 2 * sizeof(Rules))
     header.central = -expm1((power / 2 - 1) * M_LN2)
     header.size = size
     return ES_OK
@@ -81,7 +83,7 @@ cdef int blend_moments(
     job.mean = Rows(<double*> mean, dim, NULL)
     job.matrix = Rows(<double*> cov, dim * dim, NULL)
     job.terms = Rows(<double*> &blend, 0, NULL)
-    job.rules = &header.rules
+    job.rules = &header.rules[dim > FEW_DIMENSIONS]
     job.rtol = default_rtol
     job.tolerance = Tolerance(2.0 ** -26, 0)
     job.value = Rows(value, 1, NULL)
@@ -121,7 +123,7 @@ cdef int es_ensemble(
     job.fct = Rows(<double*> fct, members * dim, NULL)
     job.member_stride = dim
     job.variable_stride = 1
-    job.power = header.rules.power
+    job.power = header.rules[0].power
     job.terms = OBS_TERM | PAIR_TERM
     job.fair = fair != 0
     job.value = Rows(value, 1, NULL)

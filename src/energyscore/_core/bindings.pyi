@@ -1,3 +1,5 @@
+from numpy.random import Generator
+
 from .._inputs.arrays import Array
 
 SUPPORTED: tuple[str, ...]
@@ -16,6 +18,7 @@ LOW_RANK: int
 OBS_TERM: int
 PAIR_TERM: int
 RULES_BYTES: int
+FEW: int
 SMALL_SPECTRUM: int
 SMALL_ENSEMBLE: int
 
@@ -61,7 +64,7 @@ def ensemble(
     cancel: Array,
     value: Array,
     error: Array | None = ...,
-    order: Array | None = ...,
+    generator: Generator | None = ...,
     partners: int = ...,
     pair_weights: Array | None = ...,
     by_obs: Array | None = ...,

@@ -8,14 +8,21 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.string cimport memset
 
 from .jobs cimport (
-    LANE_SPECTRUM_LIMIT, NETWORK_LIMIT, Batch, DistanceJob, EnsembleJob, Form, GaussianJob,
-    KummerJob, Rows, Rules, SpectrumJob, Status, Terms, Tolerance, UnivariateJob,
+    FEW_DIMENSIONS, LANE_SPECTRUM_LIMIT, NETWORK_LIMIT, Batch, DistanceJob, EnsembleJob, Form,
+    GaussianJob, KummerJob, Rows, Rules, SpectrumJob, Status, Terms, Tolerance, UnivariateJob,
 )
 
 import os
 from importlib import import_module
 
 cnp.import_array()
+
+
+# Declared here because a cimport of numpy.random would import it, which takes 10 ms.
+cdef extern from "numpy/random/bitgen.h":
+    ctypedef struct bitgen_t:
+        void* state
+        double (*next_double)(void*) noexcept nogil
 
 
 cdef extern from *:
@@ -55,6 +62,7 @@ LOW_RANK = Form.LOW_RANK
 OBS_TERM = Terms.OBS_TERM
 PAIR_TERM = Terms.PAIR_TERM
 RULES_BYTES = sizeof(Rules)
+FEW = FEW_DIMENSIONS
 SMALL_SPECTRUM = LANE_SPECTRUM_LIMIT
 SMALL_ENSEMBLE = NETWORK_LIMIT
 
@@ -240,13 +248,14 @@ def univariate(
 def ensemble(
     str kernel, cnp.ndarray obs, cnp.ndarray fct, cnp.ndarray weights, cnp.ndarray scale,
     double power, int terms, bint fair, bint omit, bint marginalize, cnp.ndarray cancel,
-    cnp.ndarray value, cnp.ndarray error=None, cnp.ndarray order=None, Py_ssize_t partners=0,
+    cnp.ndarray value, cnp.ndarray error=None, object generator=None, Py_ssize_t partners=0,
     cnp.ndarray pair_weights=None, cnp.ndarray by_obs=None, cnp.ndarray by_fct=None,
     cnp.ndarray by_weights=None,
 ):
     """Run one of the kernels on members (..., M, d), and return its status."""
     cdef EnsembleJob job
     cdef Call call = Call.start(&job.batch, sizeof(job), value, 0, cancel)
+    cdef bitgen_t* bits
     cdef int (*run)(EnsembleJob*) noexcept nogil
     cdef int status
     fct = call.doubles(fct, 0)
@@ -263,8 +272,10 @@ def ensemble(
     job.fair = fair
     job.omit = omit
     job.marginalize = marginalize
-    if order is not None:
-        job.order = <const Py_ssize_t*> order.data
+    if generator is not None:
+        bits = <bitgen_t*> PyCapsule_GetPointer(generator.bit_generator.capsule, b"BitGenerator")
+        job.uniform = bits.next_double
+        job.random_state = bits.state
     job.partners = partners
     job.pair_weights = call.rows(pair_weights, 2)
     job.value = call.rows(value, 0)

@@ -4,9 +4,9 @@ Matrices are packed lower triangles with one node in each lane.
 """
 
 from .jobs cimport cancelled
-from .laplace cimport DIAGONAL_RUN, Transform, compound, set_determinant
-from .quadrature cimport Nodes, node
-from .simd cimport clear, one, splat, vec, vmax, vmin, vsqrt, zero
+from .laplace cimport DIAGONAL_RUN, Transform, compound, finish
+from .quadrature cimport NODE_VECTORS, Nodes, node
+from .simd cimport clear, dot, one, select, splat, vec, vmax, vmin, vsqrt, zero
 
 
 cdef inline Py_ssize_t triangle(Py_ssize_t rows) noexcept nogil:
@@ -63,6 +63,7 @@ cdef inline void evaluate_dense(
 ) noexcept nogil:
     cdef const Dense* dense = <const Dense*> form
     cdef vec* border = dense.packed + triangle(dense.dim)
+    cdef vec[NODE_VECTORS] growth, numerator
     cdef vec twice_t, quadratic
     cdef Py_ssize_t i, k
     cdef int j
@@ -75,13 +76,12 @@ cdef inline void evaluate_dense(
                     dense.matrix[i * dense.dim + k] * dense.rescale
                 )
         border[dense.dim] = splat(dense.shift_squared)
-        set_determinant(
-            out, j, factor_bordered(dense.packed, dense.dim, dense.inverse_root, dense.cancel)
-        )
+        growth[j] = factor_bordered(dense.packed, dense.dim, dense.inverse_root, dense.cancel)
         quadratic = zero()
         for i in range(dense.dim):
             quadratic = quadratic + border[i] * border[i]
-        out.quadratic[j] = quadratic
+        numerator[j] = quadratic * (growth[j] + 1.0)
+    finish(out, growth, numerator, nodes.vectors)
 
 
 cdef struct LowRank:
@@ -140,31 +140,77 @@ cdef inline vec gram(
     return growth
 
 
-cdef inline void factor_low_rank(
-    const LowRank* form, const Nodes* nodes, int j, Transform* out
-) noexcept nogil:
-    """The determinant lemma and Woodbury's identity, at one vector of nodes.
+cdef inline vec factor_low_rank(const LowRank* form, vec twice_t) noexcept nogil:
+    """det - 1, by the determinant lemma.
 
-    With B = (I + 2t var)^-1, it leaves the factor L of I + 2t F'BF in `packed`, and under it
-    sqrt(2t) L^-1 F'Bm.
+    With B = (I + 2t var)^-1 and K = I + 2t F'BF, `packed` is left with the factor of K, and under
+    it K^-1 F'Bm.
     """
-    cdef vec twice_t = node(nodes, j) * 2.0
     cdef vec root = vsqrt(twice_t)
     cdef vec* border = form.packed + triangle(form.rank)
     cdef vec growth = gram(form, 0, form.dim, twice_t, form.packed)
     cdef Py_ssize_t a
     for a in range(triangle(form.rank)):
         form.packed[a] = form.packed[a] * twice_t
+    # Scaled so that the bordered matrix is semidefinite, as factor_bordered assumes.
     for a in range(form.rank):
         border[a] = border[a] * root
     growth = compound(growth, factor_bordered(form.packed, form.rank, form.inverse_root, NULL))
-    set_determinant(out, j, growth)
-    out.quadratic[j] = border[form.rank]
+    substitute_back(form, border)
+    root = select(root > 0.0, one() / root, zero())
+    for a in range(form.rank):
+        border[a] = border[a] * root
+    return growth
+
+
+cdef inline void substitute_back(const LowRank* form, vec* x) noexcept nogil:
+    cdef Py_ssize_t a, b
+    for a in range(form.rank - 1, -1, -1):
+        x[a] = x[a] * form.inverse_root[a]
+        for b in range(a):
+            x[b] = x[b] - x[a] * form.packed[triangle(a) + b]
+
+
+cdef inline vec unexplained(const LowRank* form, Py_ssize_t i, vec twice_t) noexcept nogil:
+    """Entry i of m - 2t F K^-1 F'Bm, after factor_low_rank."""
+    cdef const double* entries = form.bordered + i * (form.rank + 1)
+    cdef const vec* projected = form.packed + triangle(form.rank)
+    cdef vec along = zero()
+    cdef Py_ssize_t a
+    for a in range(form.rank):
+        along = along + projected[a] * entries[a]
+    return splat(entries[form.rank]) - twice_t * along
+
+
+cdef inline vec residual_squares(
+    const LowRank* form, Py_ssize_t start, Py_ssize_t stop, vec twice_t
+) noexcept nogil:
+    cdef Py_ssize_t i, middle = (start + stop) // 2
+    cdef vec total = zero()
+    cdef vec residual
+    if stop - start > DIAGONAL_RUN:
+        total = residual_squares(form, start, middle, twice_t)
+        return total + residual_squares(form, middle, stop, twice_t)
+    for i in range(start, stop):
+        residual = unexplained(form, i, twice_t)
+        total = total + residual * residual / (twice_t * form.var[i] + 1.0)
+    return total
 
 
 cdef inline void evaluate_low_rank(
     const void* form, const Nodes* nodes, Transform* out
 ) noexcept nogil:
+    """q is summed from squares: Woodbury's own difference cancels where m is in the range of F."""
+    cdef const LowRank* low_rank = <const LowRank*> form
+    cdef const vec* projected = low_rank.packed + triangle(low_rank.rank)
+    cdef vec[NODE_VECTORS] growth, numerator
+    cdef vec twice_t, quadratic
     cdef int j
     for j in range(nodes.vectors):
-        factor_low_rank(<const LowRank*> form, nodes, j, out)
+        twice_t = node(nodes, j) * 2.0
+        growth[j] = factor_low_rank(low_rank, twice_t)
+        quadratic = residual_squares(low_rank, 0, low_rank.dim, twice_t) + twice_t * dot(
+            projected, projected, low_rank.rank
+        )
+        numerator[j] = quadratic * (growth[j] + 1.0)
+    finish(out, growth, numerator, nodes.vectors)

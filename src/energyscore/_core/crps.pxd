@@ -131,6 +131,7 @@ cdef inline int crps(EnsembleJob* job) noexcept nogil:
             score = score - sums.pairs / (
                 sums.pair_total * 2.0 if job.fair else sums.total * sums.total
             )
+            score = select(sums.pairs >= INFINITY, splat(NAN), score)  # a gap overflowed
         score = select(
             sums.to_obs >= INFINITY, sums.to_obs if job.terms & OBS_TERM else zero(), score
         )

@@ -2,9 +2,8 @@
 
 from libc.math cimport ilogb, ldexp, pow, sqrt
 
-from .simd cimport (
-    low_bits_as_exponent, select, splat, vec, vlog, vmax, vmin, vsqrt, zero,
-)
+from .quadrature cimport NODE_VECTORS
+from .simd cimport low_bits_as_exponent, select, splat, vec, vlog, vmax, vmin, vsqrt, zero
 
 
 cdef extern from *:
@@ -17,36 +16,46 @@ cdef extern from *:
     const double LOG2_E "1.4426950408889634"
     # exp is a normal number up to this argument, of either sign.
     const double EXP_RANGE "708.0"
+    # Below minus this, expm1 is -1; going further would only make slow subnormal numbers.
+    const double EXPM1_RANGE "50.0"
     # Lengths within this factor of 1 need no rescaling: their eighth powers are far from overflow.
     const double SAFE_RANGE "0x1p50"
 
 
-cdef inline vec exp_parts(vec x, vec* power_of_two) noexcept nogil:
-    """Return f such that exp(x) = power_of_two (1 + f). xsimd's own is three times slower."""
-    x = vmax(x, splat(-EXP_RANGE))
+cdef inline vec reduce_exp(vec x, vec* power_of_two) noexcept nogil:
+    """The r, at most log(2) / 2 in size, for which exp(x) = power_of_two exp(r)."""
     cdef vec rounded = x * LOG2_E + ROUNDER
     cdef vec k = rounded - ROUNDER
-    cdef vec r = x - k * LOG2_HIGH - k * LOG2_LOW
-    cdef vec r2 = r * r
-    # Taylor's series to r^13, split by parity to halve the chain of dependent operations.
-    cdef vec even = r2 * (1.0 / 479001600) + 1.0 / 3628800
-    cdef vec odd = r2 * (1.0 / 6227020800.0) + 1.0 / 39916800
-    even = (((even * r2 + 1.0 / 40320) * r2 + 1.0 / 720) * r2 + 1.0 / 24) * r2 + 0.5
-    odd = (((odd * r2 + 1.0 / 362880) * r2 + 1.0 / 5040) * r2 + 1.0 / 120) * r2 + 1.0 / 6
     power_of_two[0] = low_bits_as_exponent(rounded)
-    return (odd * r + even) * r2 + r
+    return x - k * LOG2_HIGH - k * LOG2_LOW
+
+
+cdef inline vec small_expm1(vec r) noexcept nogil:
+    """Taylor's series to r^13, by Estrin's scheme: the core is bound by latency."""
+    cdef vec r2 = r * r
+    cdef vec r4 = r2 * r2
+    cdef vec low = (r * (1.0 / 120) + 1.0 / 24) * r2 + (r * (1.0 / 6) + 0.5)
+    cdef vec middle = (r * (1.0 / 362880) + 1.0 / 40320) * r2 + (r * (1.0 / 5040) + 1.0 / 720)
+    cdef vec high = (r * (1.0 / 6227020800.0) + 1.0 / 479001600) * r2 + (
+        r * (1.0 / 39916800) + 1.0 / 3628800
+    )
+    return ((high * r4 + middle) * r4 + low) * r2 + r
 
 
 cdef inline vec vexp(vec x) noexcept nogil:
     cdef vec scale
-    cdef vec fraction = exp_parts(x, &scale)
-    return scale * fraction + scale
+    cdef vec r = reduce_exp(vmax(x, splat(-EXP_RANGE)), &scale)
+    return scale * small_expm1(r) + scale
 
 
-cdef inline vec vexpm1(vec x) noexcept nogil:
-    cdef vec scale
-    cdef vec fraction = exp_parts(x, &scale)
-    return scale * fraction + (scale - 1.0)
+cdef inline void expm1_each(vec* x, int count) noexcept nogil:
+    """In place, on up to NODE_VECTORS vectors; stage by stage, so that their latencies overlap."""
+    cdef vec[NODE_VECTORS] scale
+    cdef int j
+    for j in range(count):
+        x[j] = reduce_exp(vmax(x[j], splat(-EXPM1_RANGE)), &scale[j])
+    for j in range(count):
+        x[j] = scale[j] * small_expm1(x[j]) + (scale[j] - 1.0)
 
 
 cdef inline vec vpow(vec x, double exponent) noexcept nogil:
@@ -76,11 +85,16 @@ cdef inline double power_of(double x, double exponent) noexcept nogil:
     return x if exponent == 1 or x == 1 else pow(x, exponent)
 
 
+cdef inline double nearest_unit(double length) noexcept nogil:
+    """A power of two near a positive, finite `length`. Its inverse is finite."""
+    return ldexp(1, min(max(ilogb(length), -1000), 1000))
+
+
 cdef inline double unit_of(double length) noexcept nogil:
-    """A power of two near a finite `length`, or 1 if that is safe. Its inverse is finite."""
+    """The nearest unit, or 1 if that is safe."""
     if 1 / SAFE_RANGE < length < SAFE_RANGE or not length > 0:
         return 1
-    return ldexp(1, min(max(ilogb(length), -1000), 1000))
+    return nearest_unit(length)
 
 
 cdef inline double unit_of_variance(double variance) noexcept nogil:

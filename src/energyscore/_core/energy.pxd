@@ -10,18 +10,15 @@ from .jobs cimport (
     HAS_NAN, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob, cancelled, row,
 )
 from .members cimport (
-    Members, carve_members, load_obs, normalise, pack, pair_divisor, same_for_all,
+    Members, carve_members, load_obs, member, normalise, pack, pair_divisor, plain_range,
+    same_for_all,
 )
 from .simd cimport LANES, PER_OCTET, clear, lane_sum, lanes, load, select, vec, zero
 
 
-cdef extern from *:
-    # A mean distance within this factor of 1 shows that no square overflowed or was lost.
-    const double PLAIN_RANGE "1e60"
-
-
 cdef enum:
     TILE_BYTES = 262144  # of the panels that stay in cache while the others stream past
+    RUN = 128  # longer sums over variables are halved
     LONGEST_TILE = 64  # panels summed into one accumulator
 
 
@@ -40,39 +37,69 @@ cdef inline void add(Sum* total, double term) noexcept nogil:
 
 cdef inline const double* lane_group(const Members* members, Py_ssize_t group) noexcept nogil:
     """The first coordinate of members group * LANES and on."""
-    cdef Py_ssize_t first = group * LANES
-    return members.values + (first & ~7) * members.dim + (first & 7)
+    return member(members, group * LANES)
 
 
-cdef inline vec squares_to_obs(const Members* members, Py_ssize_t group) noexcept nogil:
-    cdef const double* values = lane_group(members, group)
+cdef inline vec squares_to_point(
+    const double* values, const double* point, Py_ssize_t dim
+) noexcept nogil:
+    cdef Py_ssize_t k, half = dim // 2
     cdef vec total = zero()
     cdef vec difference
-    cdef Py_ssize_t k
-    for k in range(members.dim):
-        difference = load(values + 8 * k) - members.obs[k]
+    if dim > RUN:
+        total = squares_to_point(values, point, half)
+        return total + squares_to_point(values + 8 * half, point + half, dim - half)
+    for k in range(dim):
+        difference = load(values + 8 * k) - point[k]
         total = total + difference * difference
     return total
 
 
-cdef inline void squares_to_panel(
-    vec* out, const Members* members, Py_ssize_t group, Py_ssize_t panel
+cdef inline vec squares_to_obs(const Members* members, Py_ssize_t group) noexcept nogil:
+    return squares_to_point(lane_group(members, group), members.obs, members.dim)
+
+
+cdef inline void short_squares(
+    vec* out, const double* values, const double* others, Py_ssize_t dim
 ) noexcept nogil:
-    """Squared distances from a vector of members to each of a panel's eight."""
-    cdef const double* values = lane_group(members, group)
-    cdef const double* others = members.values + 8 * panel * members.dim
     cdef vec[8] totals
     cdef vec coordinate, difference
     cdef Py_ssize_t k
     cdef int i
     clear(totals, 8)
-    for k in range(members.dim):
+    for k in range(dim):
         coordinate = load(values + 8 * k)
         for i in range(8):
             difference = coordinate - others[8 * k + i]
             totals[i] = totals[i] + difference * difference
     for i in range(8):
         out[i] = totals[i]
+
+
+cdef inline void long_squares(
+    vec* out, const double* values, const double* others, Py_ssize_t dim
+) noexcept nogil:
+    cdef Py_ssize_t half = dim // 2
+    cdef vec[8] rest
+    cdef int i
+    if dim <= RUN:
+        short_squares(out, values, others, dim)
+        return
+    long_squares(out, values, others, half)
+    long_squares(rest, values + 8 * half, others + 8 * half, dim - half)
+    for i in range(8):
+        out[i] = out[i] + rest[i]
+
+
+cdef inline void squares_to_panel(
+    vec* out, const Members* members, Py_ssize_t group, Py_ssize_t panel
+) noexcept nogil:
+    """Squared distances from a vector of members to each of a panel's eight."""
+    cdef const double* others = members.values + 8 * panel * members.dim
+    if members.dim <= RUN:  # apart from the recursion, so that it is inlined
+        short_squares(out, lane_group(members, group), others, members.dim)
+    else:
+        long_squares(out, lane_group(members, group), others, members.dim)
 
 
 cdef inline double obs_term(const Members* members, double half_power) noexcept nogil:
@@ -157,26 +184,29 @@ cdef inline double infinite_score(const Members* members) noexcept nogil:
 cdef inline double score_members(
     const EnsembleJob* job, Py_ssize_t case, Members* members, double least
 ) noexcept nogil:
+    cdef bint with_obs = job.terms & OBS_TERM
     cdef double first = 0
     cdef double second = 0
-    cdef int attempt
+    cdef int rescaled
     if members.spoilt:
         return NAN
-    for attempt in range(2):
-        if job.terms & OBS_TERM:
+    for rescaled in range(2):
+        if rescaled and not normalise(job, case, members, with_obs):
+            return infinite_score(members) if with_obs else 0
+        if with_obs:
             first = obs_term(members, job.power / 2)
-        if job.terms & PAIR_TERM and (attempt or not job.terms & OBS_TERM or is_plain(first, least)):
+            if not (rescaled or is_plain(first, least)):
+                continue
+        if job.terms & PAIR_TERM:
             second = pair_sum(members, job.power / 2, job.batch.cancel) / pair_divisor(job, members)
-        if attempt or (second < INFINITY and is_plain(first if job.terms & OBS_TERM else second, least)):
+        if second < INFINITY and (with_obs or is_plain(second, least)):
             break
-        if not normalise(job, case, members, job.terms & OBS_TERM):
-            return infinite_score(members) if job.terms & OBS_TERM else 0
     return (first - second) * power_of(members.unit, job.power)
 
 
 cdef inline int energy(EnsembleJob* job) noexcept nogil:
     cdef Members members = carve_members(job)
-    cdef double least = power_of(1 / PLAIN_RANGE, job.power)
+    cdef double least = power_of(1 / plain_range(job.power), job.power)
     cdef Py_ssize_t case
     cdef bint fresh
     cdef int status = 0

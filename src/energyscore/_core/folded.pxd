@@ -1,6 +1,6 @@
 """The CRPS of a normal distribution or of a mixture of them, with one case in each lane."""
 
-from libc.math cimport INFINITY, M_2_SQRTPI
+from libc.math cimport INFINITY, M_2_SQRTPI, NAN
 
 from .elementary cimport vexp
 from .jobs cimport CANCELLED, INVALID, UnivariateJob, cancelled, is_constant
@@ -91,5 +91,7 @@ cdef inline int univariate(UnivariateJob* job) noexcept nogil:
             score = score + select(
                 weight[k] <= 0.0, sigma[k] * 0.0, weight[k] * folded_mean(mean[k] - obs, sigma[k])
             )
-        scatter(&job.value, first, live, select(score >= INFINITY, score, score - pairs))
+        # An overflowed pair term must not pass for a good score.
+        partial = select(pairs < INFINITY, score - pairs, splat(NAN))
+        scatter(&job.value, first, live, select(score >= INFINITY, score, partial))
     return 0

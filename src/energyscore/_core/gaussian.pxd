@@ -9,14 +9,16 @@ from .jobs cimport (
     NOT_CONVERGED, SPECTRAL, Blend, GaussianJob, cancelled, row,
 )
 from .laplace cimport (
-    MEMO_SLOTS, Diagonal, Memo, SharedDiagonal, Tridiagonal, evaluate_diagonal, evaluate_shared,
+    Diagonal, SharedDiagonal, Tridiagonal, evaluate_diagonal, evaluate_shared,
     evaluate_tridiagonal,
 )
 from .matrices cimport Intake, check_intake, choose_unit, clip, load_lanes, load_rows
-from .moment cimport Normal, moment
-from .products cimport combine_rows
-from .quadrature cimport NODE_VECTORS, Estimate
-from .simd cimport LANES, align, any_lane, carve, clear, lanes, one, vec, vectors_for, zero
+from .moment cimport SHARED_SIZE, Normal, moment
+from .products cimport multiply
+from .quadrature cimport NODE_VECTORS, Estimate, node, nodes_of
+from .simd cimport (
+    LANES, align, any_lane, carve, clear, dot, lanes, one, select, vec, vectors_for, vsqrt, zero,
+)
 from .structured cimport (
     carve_diagonal, carve_low_rank, load_diagonal, load_low_rank, load_shift, load_variances,
     low_rank_vectors,
@@ -29,7 +31,9 @@ cdef enum:
     ALWAYS_IN_LANES = 16
 
 
-cdef inline int record(const GaussianJob* job, Py_ssize_t case, const Normal* normal) noexcept nogil:
+cdef inline int record(
+    const GaussianJob* job, Py_ssize_t case, const Normal* normal
+) noexcept nogil:
     cdef Estimate estimate = moment(job.rules, normal, <Blend*> row(&job.terms, case), job.rtol)
     row(&job.value, case)[0] = estimate.value
     if job.error.data:
@@ -64,7 +68,7 @@ cdef inline size_t gaussian_workspace(const GaussianJob* job) noexcept nogil:
     elif job.form == DENSE_CHOLESKY:
         vectors += triangle(dim + 1) + dim
     elif job.form == SPECTRAL:
-        vectors += (dim + 1) * vectors_for(dim) + MEMO_SLOTS * NODE_VECTORS * dim
+        vectors += (dim + 16) * vectors_for(dim) + (dim + 8) * NODE_VECTORS
     elif job.form == LOW_RANK:
         vectors += low_rank_vectors(dim, job.rank)
     return vectors * sizeof(vec) + 64
@@ -99,7 +103,7 @@ cdef inline void reduce_group(
         case = first + lane
         group.intake.source[lane] = row(&job.matrix, case)
         choose_unit(&group.intake, lane, dim)
-        load_shift(row(&job.mean, case), row(&job.obs, case), dim, group.shift, &group.normals[lane])
+        load_shift(job, case, group.shift, &group.normals[lane])
         if not group.normals[lane].shift_squared < INFINITY:
             # The score is settled, but the matrix is still checked.
             clear(<vec*> group.shift, vectors_for(dim))
@@ -119,13 +123,22 @@ cdef inline void reduce_group(
         reduce_lanes(group.matrix, &group.band, group.pivot, group.scratch)
 
 
+cdef inline void restore_length(vec* x, Py_ssize_t dim, vec length) noexcept nogil:
+    """Hundreds of rotations, each a rounding away from orthogonal, let it drift."""
+    cdef vec norm = vsqrt(dot(x, x, dim))
+    cdef vec factor = select(norm > 0.0, length / norm, zero())
+    cdef Py_ssize_t k
+    for k in range(dim):
+        x[k] = x[k] * factor
+
+
 cdef inline int score_dense(GaussianJob* job, vec* free) noexcept nogil:
     cdef Py_ssize_t dim = job.dim
     cdef Group group
     cdef Normal* normal
     cdef Tridiagonal factored
     cdef Diagonal clipped
-    cdef vec floor
+    cdef vec floor, length
     cdef Py_ssize_t first
     cdef int lane, live, status = 0
     group.matrix = carve(&free, matrix_vectors(dim))
@@ -143,8 +156,9 @@ cdef inline int score_dense(GaussianJob* job, vec* free) noexcept nogil:
         floor = factor_band(&group.band, group.pivot, group.coupling)
         if any_lane(floor < 0.0):
             clear(group.rotated, dim - 1)
-            group.rotated[dim - 1] = group.band.off[dim]
+            group.rotated[dim - 1] = length = group.band.off[dim]
             diagonalise(&group.band, group.rotated, 1, job.batch.cancel)
+            restore_length(group.rotated, dim, length)
         if cancelled(job.batch.cancel):
             return CANCELLED
         for lane in range(live):
@@ -199,47 +213,79 @@ cdef inline int score_by_cholesky(GaussianJob* job, vec* free) noexcept nogil:
         normal.trace = 0
         for k in range(dim):
             normal.trace += dense.matrix[k * (dim + 1)] * dense.rescale
-        load_shift(row(&job.mean, case), row(&job.obs, case), dim, <double*> dense.shift, &normal)
+        load_shift(job, case, <double*> dense.shift, &normal)
         dense.shift_squared = normal.shift_squared
         status |= record(job, case, &normal)
     return status
 
 
-cdef inline int score_spectral(GaussianJob* job, vec* free) noexcept nogil:
-    """Runs of cases that share a decomposed covariance."""
+cdef inline void share(
+    const GaussianJob* job, const double* basis, const Normal* normal, SharedDiagonal* shared,
+    vec* columns, vec* damping,
+) noexcept nogil:
+    """Lay out what the cases of one covariance have in common, for `multiply`."""
     cdef Py_ssize_t dim = job.dim
     cdef Py_ssize_t width = vectors_for(dim)
-    cdef Memo[MEMO_SLOTS] memos
-    cdef SharedDiagonal shared = SharedDiagonal(
-        carve_diagonal(&free, dim), &job.rules.whole, &memos[0]
-    )
-    cdef double* shift = lanes(carve(&free, width))
+    cdef Py_ssize_t first, i, k
+    cdef int j
+    shared.nodes = nodes_of(job.rules, &job.rules.whole, 1 / (SHARED_SIZE * normal.trace))
+    shared.diagonal.shift = shared.diagonal.var  # any will do: q is not kept
+    evaluate_diagonal(&shared.diagonal, &shared.nodes, &shared.transform)
+    for k in range(dim):
+        columns[k * width + width - 1] = zero()
+        for j in range(NODE_VECTORS):
+            damping[k * NODE_VECTORS + j] = one() / (
+                node(&shared.nodes, j) * (2 * shared.diagonal.var[k]) + 1.0
+            )
+    for first from 0 <= first < dim by 8:
+        for k in range(dim):
+            for i in range(first, min(first + 8, dim)):
+                lanes(columns + k * width)[i] = basis[i * dim + k]
+
+
+cdef inline int score_spectral(GaussianJob* job, vec* free) noexcept nogil:
+    """Cases that share a decomposed covariance. Eight at a time, they need two matrix products."""
+    cdef Py_ssize_t dim = job.dim
+    cdef Py_ssize_t width = vectors_for(dim)
+    cdef SharedDiagonal shared
     cdef vec* columns = carve(&free, dim * width)
+    cdef vec* damping = carve(&free, dim * NODE_VECTORS)
+    cdef vec* shifts = carve(&free, 8 * width)
+    cdef vec* rotated = carve(&free, 8 * (width + NODE_VECTORS))
+    cdef vec* quadratic = rotated + 8 * width
     cdef const double* basis = NULL
     cdef Normal normal
-    cdef Py_ssize_t case, i, j
+    cdef Normal[8] own
+    cdef Py_ssize_t i, live, case = 0
     cdef int status = 0
+    shared.diagonal = carve_diagonal(&free, dim)
     normal.evaluate = evaluate_shared
     normal.form = &shared
-    for i in range(MEMO_SLOTS):
-        memos[i].damping = carve(&free, NODE_VECTORS * dim)
-    for case in range(job.batch.cases):
+    clear(shifts, 8 * width)
+    while case < job.batch.cases and not cancelled(job.batch.cancel):
         if row(&job.matrix, case) != basis:
             basis = row(&job.matrix, case)
             if load_variances(row(&job.var, case), dim, 0, <double*> shared.diagonal.var, &normal):
                 return refuse(job, case)
             normal.shared = True
-            for i in range(MEMO_SLOTS):
-                memos[i].scale = 0
-            for j in range(dim):
-                columns[j * width + width - 1] = zero()
-                for i in range(dim):
-                    lanes(columns + j * width)[i] = basis[i * dim + j]
-        if cancelled(job.batch.cancel):
-            return CANCELLED
-        load_shift(row(&job.mean, case), row(&job.obs, case), dim, shift, &normal)
-        combine_rows(<vec*> shared.diagonal.shift, shift, 1, columns, dim, width, width)
-        status |= record(job, case, &normal)
+            share(job, basis, &normal, &shared, columns, damping)
+        live = 0
+        while live < 8 and case + live < job.batch.cases and row(&job.matrix, case + live) == basis:
+            load_shift(job, case + live, lanes(shifts + live * width), &own[live])
+            live += 1
+        clear(rotated, 8 * (width + NODE_VECTORS))
+        multiply(rotated, lanes(shifts), 1, width * LANES, columns, dim, 8, width, 0)
+        for i in range(8 * width):
+            shifts[i] = rotated[i] * rotated[i]
+        multiply(quadratic, lanes(shifts), 1, width * LANES, damping, dim, 8, NODE_VECTORS, 0)
+        for i in range(live):
+            shared.diagonal.shift = lanes(rotated + i * width)
+            shared.quadratic = quadratic + i * NODE_VECTORS
+            normal.shift_unit = own[i].shift_unit
+            normal.shift_squared = own[i].shift_squared
+            status |= record(job, case + i, &normal)
+        clear(shifts, 8 * width)
+        case += live
     return status
 
 

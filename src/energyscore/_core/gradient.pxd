@@ -5,23 +5,23 @@ and that of the covariance's is t A (L - c D) - 2t^2 w w' L, where c weighs the 
 """
 
 from libc.math cimport INFINITY, NAN, pow
+from libc.string cimport memcpy
 
-from .cholesky cimport LowRank, factor_low_rank, triangle
+from .cholesky cimport LowRank, factor_low_rank, substitute_back, triangle, unexplained
 from .elementary cimport power_of, vexp
 from .gaussian cimport record, refuse
-from .householder cimport dot
 from .jobs cimport (
     CANCELLED, DIVERGED, LOW_RANK, NODES, SPECTRAL, Blend, GaussianJob, Rules, cancelled, row,
 )
 from .laplace cimport Diagonal, Transform
-from .moment cimport FEW_DIMENSIONS, Blended, Normal, weigh
+from .moment cimport Blended, Normal, last_exponent, severity, weigh
 from .products cimport combine_rows, multiply
 from .quadrature cimport (
     HORIZON, NODE_VECTORS, Estimate, Integrand, Nodes, Samples, last_sample, node, nodes_of,
     whole_axis,
 )
 from .simd cimport (
-    LANES, align, carve, clear, lane_sum, lanes, load, one, vec, vectors_for, zero,
+    LANES, align, carve, clear, dot, lane_sum, lanes, load, one, vec, vectors_for, zero,
 )
 from .structured cimport (
     carve_diagonal, carve_low_rank, load_diagonal, load_low_rank, low_rank_vectors,
@@ -73,6 +73,7 @@ cdef inline void sample_heaviest(
     cdef vec t
     cdef int j
     f.normal.evaluate(f.normal.form, &weighted, problem.transform)
+    out.severity = severity(f.normal.dim, last_exponent(f, nodes, problem.transform))
     for j in range(nodes.vectors):
         t = node(nodes, j)
         problem.laplace[j] = problem.transform.central[j] * vexp(
@@ -119,9 +120,7 @@ cdef inline void integrate_gradient(const Rules* rules, const Problem* problem) 
     cdef double size = (
         problem.f.cov_weight * normal.trace + problem.f.shift_weight * normal.shift_squared
     )
-    cdef Integrand heaviest = Integrand(
-        sample_heaviest, problem, 0, 1 / size, problem.lowest, normal.dim > FEW_DIMENSIONS, 0
-    )
+    cdef Integrand heaviest = Integrand(sample_heaviest, problem, 0, 1 / size, problem.lowest, 0)
     cdef double weight = power_of(size, rules.power / 2)
     cdef Nodes nodes = nodes_of(rules, &rules.whole, 1 / size)
     cdef Estimate trial
@@ -199,7 +198,8 @@ cdef inline void accumulate_diagonal(
         (<vec*> problem.by_var)[k] = (<vec*> problem.by_var)[k] + by_var + outer
     if problem.by_matrix:
         multiply(
-            problem.by_matrix, lanes(damped), width * LANES, weighted, count, form.dim, width, 0
+            problem.by_matrix, lanes(damped), width * LANES, 1, weighted, count, form.dim, width,
+            LANES,
         )
 
 
@@ -212,34 +212,24 @@ cdef inline void accumulate_low_rank(
     """
     cdef const LowRank* form = <const LowRank*> problem.f.normal.form
     cdef Py_ssize_t rank = form.rank
-    cdef Nodes weighted = Nodes(nodes.panel, nodes.scale * problem.f.cov_weight, nodes.vectors)
-    cdef vec* projected = problem.scratch  # F'w
-    cdef vec* solved = projected + rank
+    cdef const vec* projected = form.packed + triangle(rank)  # F'w
+    cdef vec* solved = problem.scratch
     cdef double* by_factor = lanes(problem.by_matrix)
     cdef const double* entries
-    cdef Transform unused
     cdef vec twice_t, outer, damping, along, inner
     cdef Py_ssize_t i, a
     cdef int j
     for j in range(nodes.vectors):
         twice_t = weights.twice_t[j]
         outer = node(nodes, j) * weights.mean[j] * -problem.f.shift_weight
-        factor_low_rank(form, &weighted, j, &unused)
-        clear(projected, rank)
+        factor_low_rank(form, twice_t)
         for i in range(form.dim):
             entries = form.bordered + i * (rank + 1)
             damping = one() / (twice_t * form.var[i] + 1.0)
-            for a in range(rank):
-                projected[a] = projected[a] + damping * (entries[a] * entries[rank])
-        solve(form, projected)
-        for i in range(form.dim):
-            entries = form.bordered + i * (rank + 1)
-            damping = one() / (twice_t * form.var[i] + 1.0)
-            along = inner = zero()
+            along = damping * unexplained(form, i, twice_t)
+            inner = zero()
             for a in range(rank):
                 solved[a] = damping * entries[a]
-                along = along + projected[a] * entries[a]
-            along = damping * -(twice_t * along - entries[rank])
             solve(form, solved)
             for a in range(rank):
                 inner = inner + solved[a] * entries[a]
@@ -254,13 +244,10 @@ cdef inline void accumulate_low_rank(
 
 cdef inline void solve(const LowRank* form, vec* x) noexcept nogil:
     """Multiply x by K^-1, from the factor that factor_low_rank left."""
-    cdef Py_ssize_t a, b
+    cdef Py_ssize_t a
     for a in range(form.rank):
         x[a] = (x[a] - dot(form.packed + triangle(a), x, a)) * form.inverse_root[a]
-    for a in range(form.rank - 1, -1, -1):
-        x[a] = x[a] * form.inverse_root[a]
-        for b in range(a):
-            x[b] = x[b] - x[a] * form.packed[triangle(a) + b]
+    substitute_back(form, x)
 
 
 cdef inline Py_ssize_t find_null_space(
@@ -302,7 +289,7 @@ cdef inline size_t gradient_workspace(const GaussianJob* job) noexcept nogil:
         vectors += (3 * octet_rows(job.dim) + 2 * NODES) * width + 16
     elif job.form == LOW_RANK:
         vectors += low_rank_vectors(job.dim, job.rank) + vectors_for(job.dim * job.rank)
-        vectors += 2 * job.rank
+        vectors += job.rank
     return vectors * sizeof(vec) + 64
 
 
@@ -316,8 +303,7 @@ cdef inline void rotate_shift(
     for j in range(width):
         spare[j] = (<vec*> form.shift)[j]
     for i in range(dim):
-        for j in range(dim):
-            lanes(basis + i * width)[j] = source[i * dim + j]
+        memcpy(basis + i * width, source + i * dim, dim * sizeof(double))
     for i in range(dim):
         (<double*> form.shift)[i] = lane_sum(dot(basis + i * width, spare, width))
 
@@ -335,16 +321,20 @@ cdef inline void rotate_back(
     for i in range(dim):
         matrix[i * stride + i] += problem.by_var[i]
         if problem.decay <= 0 and form.var[i] == 0:
-            for j in range(dim):
+            for j in range(i + 1):
                 if form.var[j] == 0:
                     matrix[i * stride + j] = 0
+        for j in range(i):
+            matrix[j * stride + i] = matrix[i * stride + j]
     clear(spare, octet_rows(dim) * width)
-    multiply(spare, matrix, stride, basis, dim, dim, width, 0)
+    multiply(spare, matrix, stride, 1, basis, dim, dim, width, 0)
     clear(problem.by_matrix, octet_rows(dim) * width)
-    multiply(problem.by_matrix, lanes(basis), stride, spare, dim, dim, width, LANES)
+    multiply(problem.by_matrix, lanes(basis), stride, 1, spare, dim, dim, width, LANES)
     for i in range(dim):
-        for j in range(i + 1):
-            out[i * dim + j] = out[j * dim + i] = matrix[i * stride + j] * factor
+        for j in range(i):
+            matrix[j * stride + i] = matrix[i * stride + j]
+    for i in range(dim):
+        write_scaled(out + i * dim, matrix + i * stride, dim, factor)
 
 
 cdef inline void write_scaled(
@@ -420,7 +410,7 @@ cdef inline int gradient(GaussianJob* job) noexcept nogil:
             rotate_back(
                 &problem, &diagonal, basis, spare, per_length / unit, row(&job.by_matrix, case)
             )
-            combine_rows(rotated, problem.by_mean, 1, basis, dim, width, width)
+            combine_rows(rotated, problem.by_mean, basis, dim, width)
         else:
             write_scaled(row(&job.by_var, case), problem.by_var, dim, per_length / unit)
         if job.form == LOW_RANK:

@@ -8,7 +8,8 @@ vectorised along its rows.
 
 from .jobs cimport cancelled
 from .simd cimport (
-    LANES, clear, lane_sum, lanes, one, select, splat, vec, vectors_for, vsqrt, with_sign, zero,
+    LANES, clear, dot, lane_sum, lanes, one, select, splat, vec, vectors_for, vsqrt, with_sign,
+    zero,
 )
 
 
@@ -95,14 +96,6 @@ cdef inline void advance(Reflections* r, Py_ssize_t count, vec beta, vec u_dot_p
     for j in range(count):
         r.w[j] = r.p[j] * beta - r.u[j] * along_u
         r.v[j] = r.u[j]
-
-
-cdef inline vec dot(const vec* first, const vec* second, Py_ssize_t count) noexcept nogil:
-    cdef vec total = zero()
-    cdef Py_ssize_t j
-    for j in range(count):
-        total = total + first[j] * second[j]
-    return total
 
 
 cdef inline void reduce_lanes(

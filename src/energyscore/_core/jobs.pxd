@@ -28,7 +28,9 @@ cdef enum Terms:
 
 
 cdef enum:
-    NODES = 40  # of a panel at full accuracy: 39 Kronrod nodes and an end point
+    NODES = 48  # of the longest rule: 47 Kronrod nodes and an end point
+    # Up to this many, singularities are mild and the medium rule is enough.
+    FEW_DIMENSIONS = 4
     STEP_WIDTHS = 6
     # Up to these dimensions a matrix is reduced in one lane, beside others.
     LANE_REDUCTION_LIMIT = 64
@@ -68,7 +70,7 @@ cdef struct Rules:
     Panel whole
     Panel head
     Panel[STEP_WIDTHS] steps
-    double[2][NODES] risk
+    double[3][NODES] risk
     double power
     double tail_weight
     double size
@@ -170,7 +172,8 @@ cdef struct EnsembleJob:
     bint fair
     bint omit
     bint marginalize
-    const Py_ssize_t* order  # of the members around the ring of the sampled estimator
+    double (*uniform)(void* state) noexcept nogil  # if given, members are packed in random order
+    void* random_state
     Py_ssize_t partners
     Rows pair_weights  # of the variogram score
     Rows value

@@ -4,7 +4,7 @@ It is D exp(-t q), with D = det(I + 2tS)^(-1/2) and q = m'(I + 2tS)^-1 m. Every 
 the growth det - 1, built from non-negative terms, so 1 - D is never formed by subtraction.
 """
 
-from .quadrature cimport NODE_VECTORS, Nodes, node
+from .quadrature cimport NODE_VECTORS, Nodes, node, unrolled
 from .simd cimport LANES, one, splat, vec, vmin, vsqrt, zero
 
 
@@ -36,15 +36,27 @@ cdef inline vec compound(vec growth, vec more) noexcept nogil:
     return capped(more * (growth + 1.0) + growth)
 
 
-cdef inline vec set_determinant(Transform* out, int j, vec growth) noexcept nogil:
-    """Fill in D and 1 - D, and return 1 / det, for one division and one root."""
-    cdef vec det = growth + 1.0
-    cdef vec root = vsqrt(det)
-    cdef vec shared = one() / (det * (det + root))
-    cdef vec inverse = shared * (det + root)
-    out.central[j] = root * inverse
-    out.deficit[j] = growth * det * shared
-    return inverse
+cdef inline void finish(
+    Transform* out, const vec* growth, const vec* numerator, int vectors
+) noexcept nogil:
+    """From det - 1 and q det, for one root and one division a node.
+
+    Stage by stage, so that the long latencies of different vectors overlap.
+    """
+    cdef vec[NODE_VECTORS] root, shared
+    cdef vec det, inverse
+    cdef int j
+    for j in range(vectors):
+        root[j] = vsqrt(growth[j] + 1.0)
+    for j in range(vectors):
+        det = growth[j] + 1.0
+        shared[j] = one() / (det * (det + root[j]))
+    for j in range(vectors):
+        det = growth[j] + 1.0
+        inverse = shared[j] * (det + root[j])
+        out.central[j] = root[j] * inverse
+        out.deficit[j] = growth[j] * det * shared[j]
+        out.quadratic[j] = numerator[j] * inverse
 
 
 cdef struct Tridiagonal:
@@ -55,19 +67,18 @@ cdef struct Tridiagonal:
     double shift_squared
 
 
-cdef inline void evaluate_tridiagonal(
-    const void* form, const Nodes* nodes, Transform* out
+cdef inline void factor_tridiagonal(
+    int vectors, const Tridiagonal* matrix, const Nodes* nodes, Transform* out
 ) noexcept nogil:
     """Cholesky factorisation of I + 2tS, on leading minors in place of their ratios.
 
     Each minor is `rest` plus its last pivot's part, so that nothing is divided or subtracted.
     """
-    cdef const Tridiagonal* matrix = <const Tridiagonal*> form
     cdef vec[NODE_VECTORS] twice_t, growth, rest, minor
     cdef vec pivot, coupling, partial
     cdef Py_ssize_t k
-    cdef int j, vectors = nodes.vectors
-    for j in range(NODE_VECTORS):
+    cdef int j
+    for j in range(vectors):
         twice_t[j] = node(nodes, j) * 2.0
         growth[j] = capped(twice_t[j] * matrix.pivot[0])
         rest[j] = one()
@@ -75,17 +86,20 @@ cdef inline void evaluate_tridiagonal(
     for k in range(1, matrix.dim):
         pivot = splat(matrix.pivot[k * LANES])
         coupling = splat(matrix.coupling[k * LANES])
-        for j in range(NODE_VECTORS):
-            if j == vectors:
-                break
+        for j in range(vectors):
             minor[j] = growth[j] + 1.0
             partial = capped(twice_t[j] * coupling * rest[j] + growth[j])
             rest[j] = partial + 1.0
             growth[j] = capped(twice_t[j] * pivot * minor[j] + partial)
-    for j in range(NODE_VECTORS):
-        if j == vectors:
-            break
-        out.quadratic[j] = minor[j] * matrix.shift_squared * set_determinant(out, j, growth[j])
+    for j in range(vectors):
+        minor[j] = minor[j] * matrix.shift_squared
+    finish(out, growth, minor, vectors)
+
+
+cdef inline void evaluate_tridiagonal(
+    const void* form, const Nodes* nodes, Transform* out
+) noexcept nogil:
+    unrolled(nodes.vectors, factor_tridiagonal, <const Tridiagonal*> form, nodes, out)
 
 
 cdef struct Diagonal:
@@ -96,15 +110,15 @@ cdef struct Diagonal:
 
 
 cdef inline void diagonal_run(
-    const Diagonal* form, Py_ssize_t start, Py_ssize_t stop, const Nodes* nodes,
+    int vectors, const Diagonal* form, Py_ssize_t start, Py_ssize_t stop, const Nodes* nodes,
     vec* total_growth, vec* total_numerator,
 ) noexcept nogil:
     """det - 1 and q det for the variables from `start` to `stop`."""
     cdef vec[NODE_VECTORS] twice_t, growth, numerator
     cdef vec var, square, term, det
     cdef Py_ssize_t k
-    cdef int j, vectors = nodes.vectors
-    for j in range(NODE_VECTORS):
+    cdef int j
+    for j in range(vectors):
         twice_t[j] = node(nodes, j) * 2.0
         growth[j] = zero()
         numerator[j] = zero()
@@ -112,14 +126,12 @@ cdef inline void diagonal_run(
         var = splat(form.var[k * form.stride])
         square = splat(form.shift[k * form.stride])
         square = square * square
-        for j in range(NODE_VECTORS):
-            if j == vectors:
-                break
+        for j in range(vectors):
             term = twice_t[j] * var
             det = growth[j] + 1.0
             numerator[j] = cap_numerator(numerator[j] * term + numerator[j] + square * det)
             growth[j] = capped(term * det + growth[j])
-    for j in range(NODE_VECTORS):
+    for j in range(vectors):
         total_growth[j] = growth[j]
         total_numerator[j] = numerator[j]
 
@@ -134,7 +146,7 @@ cdef inline void diagonal_halves(
     vec* growth, vec* numerator,
 ) noexcept nogil:
     if stop - start <= DIAGONAL_RUN:
-        diagonal_run(form, start, stop, nodes, growth, numerator)
+        unrolled(nodes.vectors, diagonal_run, form, start, stop, nodes, growth, numerator)
         return
     cdef vec[NODE_VECTORS] more_growth, more_numerator
     cdef Py_ssize_t middle = (start + stop) // 2
@@ -148,72 +160,41 @@ cdef inline void diagonal_halves(
         growth[j] = compound(growth[j], more_growth[j])
 
 
+cdef inline void factor_diagonal(
+    int vectors, const Diagonal* diagonal, const Nodes* nodes, Transform* out
+) noexcept nogil:
+    cdef vec[NODE_VECTORS] growth, numerator, long_growth, long_numerator
+    if diagonal.dim <= DIAGONAL_RUN:  # apart from the recursion, so that it stays in registers
+        diagonal_run(vectors, diagonal, 0, diagonal.dim, nodes, growth, numerator)
+        finish(out, growth, numerator, vectors)
+    else:
+        diagonal_halves(diagonal, 0, diagonal.dim, nodes, long_growth, long_numerator)
+        finish(out, long_growth, long_numerator, vectors)
+
+
 cdef inline void evaluate_diagonal(
     const void* form, const Nodes* nodes, Transform* out
 ) noexcept nogil:
-    cdef const Diagonal* diagonal = <const Diagonal*> form
-    cdef vec[NODE_VECTORS] growth, numerator
-    cdef int j
-    diagonal_halves(diagonal, 0, diagonal.dim, nodes, growth, numerator)
-    for j in range(nodes.vectors):
-        out.quadratic[j] = numerator[j] * set_determinant(out, j, growth[j])
-
-
-cdef enum:
-    # A shared covariance meets at most this many scales of the whole-axis panel: see moment.pxd.
-    MEMO_SLOTS = 6
-
-
-cdef struct Memo:
-    # What a diagonal covariance gives at one set of nodes, whatever the shift.
-    double scale
-    Transform transform
-    vec* damping  # 1 / (1 + 2t var), by variable and then node
+    unrolled(nodes.vectors, factor_diagonal, <const Diagonal*> form, nodes, out)
 
 
 cdef struct SharedDiagonal:
+    # A diagonal covariance whose transform at one set of nodes is known already.
     Diagonal diagonal
-    const void* whole  # the panel to remember
-    Memo* memos  # unused ones have scale zero
+    Nodes nodes
+    Transform transform  # without q
+    const vec* quadratic
 
 
 cdef inline void evaluate_shared(
     const void* form, const Nodes* nodes, Transform* out
 ) noexcept nogil:
-    """A diagonal covariance that many cases share: only q depends on the case."""
     cdef const SharedDiagonal* shared = <const SharedDiagonal*> form
-    cdef const Diagonal* diagonal = &shared.diagonal
-    cdef Memo* memo = shared.memos
-    cdef Memo* end = memo + MEMO_SLOTS
-    cdef vec[NODE_VECTORS] quadratic
-    cdef vec square
-    cdef Py_ssize_t k
-    cdef int j, vectors = nodes.vectors
-    while memo < end and memo.scale != nodes.scale and memo.scale != 0:
-        memo += 1
-    if memo == end or nodes.panel != shared.whole:
-        evaluate_diagonal(diagonal, nodes, out)
+    cdef int j
+    if nodes.panel != shared.nodes.panel or nodes.scale != shared.nodes.scale:
+        evaluate_diagonal(&shared.diagonal, nodes, out)
         return
-    if memo.scale == 0:
-        memo.scale = nodes.scale
-        evaluate_diagonal(diagonal, nodes, &memo.transform)
-        for k in range(diagonal.dim):
-            for j in range(vectors):
-                memo.damping[k * NODE_VECTORS + j] = one() / (
-                    node(nodes, j) * (2 * diagonal.var[k]) + 1.0
-                )
     for j in range(NODE_VECTORS):
-        quadratic[j] = zero()
-    for k in range(diagonal.dim):
-        square = splat(diagonal.shift[k])
-        square = square * square
-        for j in range(NODE_VECTORS):
-            if j == vectors:
-                break
-            quadratic[j] = quadratic[j] + square * memo.damping[k * NODE_VECTORS + j]
-    for j in range(NODE_VECTORS):
-        if j == vectors:
-            break
-        out.central[j] = memo.transform.central[j]
-        out.deficit[j] = memo.transform.deficit[j]
-        out.quadratic[j] = quadratic[j]
+        out.central[j] = shared.transform.central[j]
+        out.deficit[j] = shared.transform.deficit[j]
+        out.quadratic[j] = shared.quadratic[j]

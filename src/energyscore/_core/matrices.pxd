@@ -6,8 +6,8 @@ from .elementary cimport unit_of_variance
 from .householder cimport Band, accumulate_reflectors, reduce_lanes, row_offset
 from .jobs cimport CLIPPED, INVALID, SpectrumJob, Tolerance, row
 from .simd cimport (
-    LANES, align, carve, clear, interleave, lane_max, lane_sum, lanes, load, splat, transpose,
-    vabs, vec, vectors_for, vmax, zero,
+    LANES, align, carve, clear, interleave, lane_max, lane_sum, lanes, load, scatter_rows, splat,
+    transpose, vabs, vec, vectors_for, vmax, zero,
 )
 from .tridiagonal cimport diagonalise
 
@@ -141,7 +141,7 @@ cdef inline size_t spectrum_workspace(const SpectrumJob* job) noexcept nogil:
 
 
 cdef inline int spectrum(SpectrumJob* job) noexcept nogil:
-    """Eigenvalues and eigenvectors (as rows) of small covariances. The eigenvalues keep their sign."""
+    """Eigenvalues, with their signs, and eigenvectors as rows, of small covariances."""
     cdef Py_ssize_t dim = job.dim
     cdef vec* free = align(job.batch.workspace)
     cdef vec* matrix = carve(&free, (dim + 1) * dim)
@@ -150,7 +150,6 @@ cdef inline int spectrum(SpectrumJob* job) noexcept nogil:
     cdef Band band
     cdef Intake intake
     cdef double* values
-    cdef double* vectors
     cdef double unit, trace
     cdef Py_ssize_t first, k
     cdef int lane, live, status = 0
@@ -167,17 +166,15 @@ cdef inline int spectrum(SpectrumJob* job) noexcept nogil:
         reduce_lanes(matrix, &band, betas, free)
         accumulate_reflectors(matrix, betas, dim, basis)
         diagonalise(&band, basis, dim, job.batch.cancel)
+        scatter_rows(&job.vectors, first, live, basis, dim * dim)
         for lane in range(live):
             status |= check_intake(&intake, lane, dim, &job.tolerance)
             unit = lanes(&intake.unit)[lane]
             values = row(&job.values, first + lane)
-            vectors = row(&job.vectors, first + lane)
             for k in range(dim):
                 values[k] = lanes(band.diagonal + k)[lane] * unit * unit + (
                     0 * lanes(&intake.trace)[lane]
                 )
-            for k in range(dim * dim):
-                vectors[k] = lanes(basis + k)[lane]
             status |= clip(lanes(band.diagonal) + lane, dim, unit, &job.tolerance, &trace)
             if status & INVALID:
                 job.batch.culprit = first + lane

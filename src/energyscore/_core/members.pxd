@@ -5,10 +5,10 @@ Packing is where missing members, missing coordinates, weights and units are dea
 
 from libc.math cimport INFINITY, NAN, fabs
 
-from .elementary cimport unit_of
+from .elementary cimport nearest_unit
 from .jobs cimport HAS_NAN, EnsembleJob, is_constant, row
 from .simd cimport (
-    PER_OCTET, align, carve, lane_max, lanes, vabs, vec, vectors_for, vmax, zero,
+    PER_OCTET, align, any_lane, carve, lane_max, lanes, vabs, vec, vectors_for, vmax, zero,
 )
 
 
@@ -31,13 +31,24 @@ cdef struct Members:
     vec* spare
 
 
+cdef inline double plain_range(double power) noexcept nogil:
+    """Distances within this factor of 1 need no rescaling.
+
+    No square of them overflows or is lost; and a general power, which goes through the logarithm,
+    loses as many units of rounding as that is large.
+    """
+    return 1e60 if power == 1 else 1e5
+
+
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
     return (count + 7) // 8 * 8
 
 
 cdef inline size_t ensemble_workspace(const EnsembleJob* job) noexcept nogil:
-    cdef Py_ssize_t columns = job.dim + 4 + job.partners
-    return sizeof(double) * (padded(job.members) * columns + 16 * padded(job.dim)) + 64
+    cdef Py_ssize_t doubles = padded(job.members) * (job.dim + 2) + 12 * padded(job.dim)
+    if job.partners:
+        doubles += padded(job.members) * (4 + job.partners) + 3 * (padded(job.partners) + 8)
+    return sizeof(double) * doubles + 64
 
 
 cdef inline Members carve_members(const EnsembleJob* job) noexcept nogil:
@@ -67,6 +78,14 @@ cdef inline bint same_for_all(const EnsembleJob* job) noexcept nogil:
     )
 
 
+cdef inline void shuffle(const EnsembleJob* job, Py_ssize_t* order) noexcept nogil:
+    cdef Py_ssize_t i, other
+    for i in range(job.members):
+        other = min(<Py_ssize_t> (job.uniform(job.random_state) * (i + 1)), i)
+        order[i] = order[other] if other < i else i
+        order[other] = i
+
+
 cdef inline int pack(const EnsembleJob* job, Py_ssize_t case, Members* members) noexcept nogil:
     cdef const double* obs = row(&job.obs, case)
     cdef const double* fct = row(&job.fct, case)
@@ -81,8 +100,10 @@ cdef inline int pack(const EnsembleJob* job, Py_ssize_t case, Members* members) 
         members.kept[dim] = k
         dim += obs[k] == obs[k] or not job.marginalize
     members.dim = dim
+    if job.uniform:
+        shuffle(job, members.source)
     for i in range(job.members):
-        index = job.order[i] if job.order else i
+        index = members.source[i] if job.uniform else i
         source = fct + index * job.member_stride
         target = member(members, count)
         weight = weights[index] if weights else 1
@@ -124,18 +145,30 @@ cdef inline int pack(const EnsembleJob* job, Py_ssize_t case, Members* members) 
 
 
 cdef inline void recentre(Members* members) noexcept nogil:
-    """Take out the common offset, so that rescaling neither rounds nor overflows on it."""
+    """Take out any large common offset, so that rescaling neither rounds nor overflows on it.
+
+    It is taken only where every member is within a factor of two of it, which makes that exact.
+    """
     cdef vec* values = <vec*> members.values
-    cdef Py_ssize_t _panel, k
+    cdef Py_ssize_t stride = members.dim * PER_OCTET
+    cdef Py_ssize_t panel, k
+    cdef double first
+    cdef vec spread
     cdef int j
     for k in range(members.dim):
-        members.centre[k] = members.values[8 * k] if fabs(members.values[8 * k]) < INFINITY else 0
-        members.rescale[k] = 1
-    for _panel in range(members.panels):
-        for k in range(members.dim):
+        first = members.values[8 * k]
+        spread = zero()
+        for panel in range(members.panels):
             for j in range(PER_OCTET):
-                values[j] = values[j] - members.centre[k]
-            values += PER_OCTET
+                spread = vmax(spread, vabs(values[panel * stride + j] - first))
+        members.centre[k] = 0
+        members.rescale[k] = 1
+        if fabs(first) < INFINITY and not any_lane(spread > fabs(first) / 2):
+            members.centre[k] = first
+            for panel in range(members.panels):
+                for j in range(PER_OCTET):
+                    values[panel * stride + j] = values[panel * stride + j] - first
+        values += PER_OCTET
     members.centred = True
 
 
@@ -185,7 +218,9 @@ cdef inline bint normalise(
     spread = max(spread, lane_max(largest))
     if spread == INFINITY:
         return False
-    members.unit = unit_of(spread)
+    if spread == 0 or 1 / plain_range(job.power) < spread < plain_range(job.power):
+        return True
+    members.unit = nearest_unit(spread)
     cdef double factor = 1 / members.unit
     apply_rescale(members, &factor, 0)
     load_obs(job, case, members)

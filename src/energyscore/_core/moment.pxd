@@ -3,27 +3,40 @@
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, sqrt
 
-from .elementary cimport power_of, vexpm1
-from .jobs cimport Blend, Rules
+from .elementary cimport expm1_each, power_of
+from .jobs cimport FEW_DIMENSIONS, Blend, Rules
 from .laplace cimport Evaluator, Transform
-from .quadrature cimport NODE_VECTORS, Estimate, Integrand, Nodes, Samples, integrate, node
-from .simd cimport splat, vec, vlog1p, vmin
+from .quadrature cimport (
+    NODE_VECTORS, Estimate, Integrand, Nodes, Samples, integrate, node, unrolled,
+)
+from .simd cimport LANES, lanes, splat, vec, vlog1p, vmin
 
 
 cdef extern from *:
     # Beyond this ratio of |m|^2 to tr S, no one panel sees both; each term gets its own integral.
     const double FAR "16.0"
+    # E|Z|^2 / tr S for a calibrated forecast. Cases near it use the same nodes if they share S.
+    const double SHARED_SIZE "2.0"
+    # Below this share of the trace, an eigenvalue defeats the whole-axis panel in few dimensions.
+    const double HOPELESS "1e-7"
+    # A calibrated forecast rarely has t q above this plus its dimension.
+    const double OUTLYING "3.0"
     # The two integrals are subtracted, which is safe while Student's tails are this light.
     const double SPLIT_MARGIN "1.0"
     # Above this, Student's t is a Gaussian to double precision.
     const double GAUSSIAN_DF "1e20"
     # The rounding of one integral, to which eps sqrt(dim) / 4 is added for its determinant.
     const double ROUNDING "(16 * 0x1p-52)"
+    const double POWER_ROUNDING "(22 * 0x1p-52)"
+    # Margins on the integrator's error, which is least reliable far from convergence. Measured.
+    const double TIGHT_MARGIN "1.5"
+    const double LOOSE_MARGIN "8.0"
+    const double LOOSE_RTOL "1e-13"
 
 
 cdef enum:
-    # Up to this dimension the singularities of a transform are mild: see Integrand.clustered.
-    FEW_DIMENSIONS = 4
+    # Beyond this many, a cluster of eigenvalues is as severe as exp(-t).
+    SOME_DIMENSIONS = 12
 
 
 cdef struct Normal:
@@ -36,7 +49,7 @@ cdef struct Normal:
     double floor  # at most the smallest eigenvalue
     double shift_unit
     double shift_squared
-    bint shared  # keep to few sets of nodes, which the evaluator remembers
+    bint shared  # the evaluator knows the transform at the nodes of SHARED_SIZE
     bint cancels  # the evaluator subtracts, so it resolves eigenvalues only to eps tr S
 
 
@@ -53,23 +66,36 @@ cdef inline void sample_blend(const void* context, const Nodes* nodes, Samples* 
     cdef const Blended* f = <const Blended*> context
     cdef Nodes weighted = Nodes(nodes.panel, nodes.scale * f.cov_weight, nodes.vectors)
     cdef Transform transform
-    cdef vec[NODE_VECTORS] log_factor
-    cdef vec lost
-    cdef int j, vectors = nodes.vectors
     f.normal.evaluate(f.normal.form, &weighted, &transform)
-    for j in range(NODE_VECTORS):
-        if j == vectors:
-            break
+    unrolled(nodes.vectors, blend_transform, f, nodes, &transform, out)
+
+
+cdef inline void blend_transform(
+    int vectors, const Blended* f, const Nodes* nodes, const Transform* transform, Samples* out
+) noexcept nogil:
+    cdef vec[NODE_VECTORS] log_factor
+    cdef Blend blend = f.blend
+    cdef vec lost
+    cdef int j
+    for j in range(vectors):
         log_factor[j] = node(nodes, j) * -f.shift_weight * transform.quadratic[j]
+    out.severity = severity(f.normal.dim, last_exponent(f, nodes, transform))
     if f.exponent:
         for j in range(vectors):
             log_factor[j] = log_student_factor(log_factor[j], f.blend.df, f.exponent)
-    for j in range(NODE_VECTORS):
-        if j == vectors:
-            break
-        lost = vexpm1(log_factor[j]) * f.blend.shift
-        out.value[j] = transform.deficit[j] * f.blend.central - transform.central[j] * lost
-        out.envelope[j] = transform.central[j] * (lost + (2 * f.blend.shift - f.blend.central))
+    expm1_each(log_factor, vectors)
+    for j in range(vectors):
+        lost = log_factor[j] * blend.shift
+        out.value[j] = transform.deficit[j] * blend.central - transform.central[j] * lost
+        out.envelope[j] = transform.central[j] * (lost + (2 * blend.shift - blend.central))
+
+
+cdef inline double last_exponent(
+    const Blended* f, const Nodes* nodes, const Transform* transform
+) noexcept nogil:
+    """t q at the last node."""
+    cdef int last = nodes.vectors * LANES - 1
+    return nodes.scale * nodes.panel.node[last] * f.shift_weight * lanes(transform.quadratic)[last]
 
 
 cdef inline vec log_student_factor(vec minus_tq, double df, double exponent) noexcept nogil:
@@ -91,6 +117,13 @@ cdef inline double weigh(Blended* f, bint with_shift) noexcept nogil:
     return unit
 
 
+cdef inline int severity(Py_ssize_t dim, double half_mahalanobis) noexcept nogil:
+    """Singularities reach further where many coincide, or where a shift makes one essential."""
+    if dim > SOME_DIMENSIONS or half_mahalanobis > OUTLYING + dim:
+        return 2
+    return dim > FEW_DIMENSIONS
+
+
 cdef inline Estimate integrate_blend(
     const Rules* rules, const Blended* f, double unit, double rtol
 ) noexcept nogil:
@@ -99,28 +132,26 @@ cdef inline Estimate integrate_blend(
     cdef double shift = f.shift_weight * normal.shift_squared
     # Student's factor has a singularity at t = -df / (2 |m|^2).
     cdef double size = spread + (shift * max(1.0, 2 / f.blend.df) if f.exponent else shift)
-    if normal.shared and size <= 2 * FAR * spread:
-        size = spread * nearest_power_of_two(size, spread)
+    cdef bint hopeless = normal.dim <= FEW_DIMENSIONS + 1 and normal.floor < HOPELESS * normal.trace
+    if normal.shared and size <= 2 * SHARED_SIZE * spread:
+        size = SHARED_SIZE * spread
     cdef Integrand integrand = Integrand(
         sample_blend, f, f.blend.central, 1 / size, f.cov_weight * normal.floor,
-        normal.dim > FEW_DIMENSIONS, 4 * DBL_EPSILON * size if normal.cancels else 0,
+        4 * DBL_EPSILON * size if normal.cancels else 0,
     )
-    cdef Estimate estimate = integrate(rules, &integrand, max(rtol - ROUNDING, ROUNDING / 8) / 2)
+    cdef double rounding = ROUNDING if rules.power == 1 else POWER_ROUNDING
+    cdef double margin = TIGHT_MARGIN if rtol < LOOSE_RTOL else LOOSE_MARGIN
+    cdef Estimate estimate = integrate(
+        rules, &integrand, max(rtol - rounding, ROUNDING / 8) / margin,
+        not hopeless or rtol > LOOSE_RTOL or shift > FAR * spread,
+    )
+    estimate.error *= margin
     cdef double units = power_of(size, rules.power / 2) * power_of(unit, rules.power)
-    estimate.error += (ROUNDING + DBL_EPSILON / 4 * sqrt(<double> normal.dim)) * estimate.value
-    estimate.converged &= rtol > ROUNDING
+    estimate.error += (rounding + DBL_EPSILON / 4 * sqrt(<double> normal.dim)) * estimate.value
+    estimate.converged &= rtol > rounding
     estimate.value *= units
     estimate.error *= units
     return estimate
-
-
-cdef inline double nearest_power_of_two(double size, double spread) noexcept nogil:
-    """To size / spread, between 1 and 32; without branches, which would be mispredicted."""
-    cdef int exponent = 0
-    cdef int k
-    for k in range(5):
-        exponent += size > 1.4 * (1 << k) * spread
-    return 1 << exponent
 
 
 cdef inline Estimate moment(

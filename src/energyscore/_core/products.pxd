@@ -1,37 +1,25 @@
 """Small matrix products on rows padded to whole vectors."""
 
-from .simd cimport clear, splat, vec
+from .simd cimport vec, zero
 
 
 cdef inline void combine_rows(
-    vec* out, const double* coefficients, Py_ssize_t step, const vec* rows, Py_ssize_t count,
-    Py_ssize_t stride, Py_ssize_t width,
+    vec* out, const double* coefficients, const vec* rows, Py_ssize_t count, Py_ssize_t width
 ) noexcept nogil:
-    """out = the sum of coefficients[k step] times row k, over its first `width` vectors."""
-    cdef vec[8] sums
-    cdef vec coefficient
-    cdef Py_ssize_t start, k
-    cdef int j, run
-    for start in range(0, width, 8):
-        run = min(<Py_ssize_t> 8, width - start)
-        clear(sums, 8)
+    cdef vec total
+    cdef Py_ssize_t j, k
+    for j in range(width):
+        total = zero()
         for k in range(count):
-            coefficient = splat(coefficients[k * step])
-            for j in range(8):
-                if j == run:
-                    break
-                sums[j] = sums[j] + coefficient * rows[k * stride + start + j]
-        for j in range(8):
-            if j == run:
-                break
-            out[start + j] = sums[j]
+            total = total + rows[k * width + j] * coefficients[k]
+        out[j] = total
 
 
 cdef inline void multiply(
-    vec* out, const double* left, Py_ssize_t left_stride, const vec* right, Py_ssize_t inner,
-    Py_ssize_t rows, Py_ssize_t width, Py_ssize_t lower_lanes,
+    vec* out, const double* left, Py_ssize_t inner_stride, Py_ssize_t row_stride,
+    const vec* right, Py_ssize_t inner, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t lower_lanes,
 ) noexcept nogil:
-    """out += left' right, eight rows at a time, so `left` and `out` must be padded to eight.
+    """out += left right, eight rows at a time, so `left` and `out` must be padded to eight rows.
 
     With `lower_lanes` the vector length, blocks above the diagonal are skipped.
     """
@@ -47,6 +35,6 @@ cdef inline void multiply(
             for k in range(inner):
                 column = right[k * width + j]
                 for i in range(8):
-                    sums[i] = sums[i] + column * left[k * left_stride + top + i]
+                    sums[i] = sums[i] + column * left[k * inner_stride + (top + i) * row_stride]
             for i in range(8):
                 out[(top + i) * width + j] = sums[i]

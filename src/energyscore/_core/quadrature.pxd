@@ -12,12 +12,22 @@ from .simd cimport LANES, lane_sum, lanes, load, select, vec, zero
 
 
 cdef extern from *:
+    """
+    #define NODE_VECTORS(nodes) ((nodes) / (int) simd::vec::size)
+    #define UNROLLED(vectors, function, ...) ( \\
+        (vectors) == NODE_VECTORS(40) ? function(NODE_VECTORS(40), __VA_ARGS__) \\
+        : (vectors) == NODE_VECTORS(48) ? function(NODE_VECTORS(48), __VA_ARGS__) \\
+        : function(NODE_VECTORS(24), __VA_ARGS__))
+    """
     enum:
-        # Loops over nodes run to this constant and break at the rule's size: the compiler then
-        # unrolls them and keeps their state in registers.
-        NODE_VECTORS "(40 / (int) simd::vec::size)"
+        NODE_VECTORS "NODE_VECTORS(48)"
+    # Calls function(vectors, ...) with the size of each rule as a constant, so that the compiler
+    # unrolls the loops over nodes and keeps their state in registers.
+    void unrolled "UNROLLED"(int vectors, ...) nogil
     # The share of the remaining tolerance that one step of the march may use.
     const double STEP_SHARE "0.35"
+    # Two samples of the noise can both be small by chance.
+    const double NOISE_MARGIN "4.0"
     # Every transform that the core builds is dead long before this; squares of it stay finite.
     const double HORIZON "1e100"
 
@@ -31,6 +41,7 @@ cdef struct Nodes:
 cdef struct Samples:
     vec[NODE_VECTORS] value
     vec[NODE_VECTORS] envelope  # a decreasing bound on |f - limit|
+    int severity  # of the singularities, from 0 to 2: an index into Rules.risk
 
 
 cdef struct Integrand:
@@ -39,7 +50,6 @@ cdef struct Integrand:
     double limit
     double scale
     double floor  # f has no feature beyond t = 1 / floor; zero if that is not known
-    bint clustered  # many singularities may coincide, which makes them reach further
     double noise  # samples are uncertain by noise * t * envelope
 
 
@@ -62,25 +72,41 @@ cdef inline double last_sample(const vec* samples, const Nodes* nodes) noexcept 
     return lanes(samples)[nodes.vectors * LANES - 1]
 
 
-cdef inline Estimate apply_panel(
-    const Integrand* f, const Nodes* nodes, Samples* samples
+cdef inline void sum_panel(
+    int vectors, const Integrand* f, const Nodes* nodes, const Samples* samples,
+    const Rules* whole, Estimate* out,
 ) noexcept nogil:
-    """The Kronrod sum, with an error from its two highest null rules."""
     cdef const Panel* panel = nodes.panel
     cdef vec[3] partial
+    cdef vec hidden = zero()
     cdef double[3] sums
     cdef int j, rule
-    f.sample(f.context, nodes, samples)
     for rule in range(3):
         partial[rule] = zero()
-        for j in range(NODE_VECTORS):
-            if j == nodes.vectors:
-                break
+        for j in range(vectors):
             partial[rule] = partial[rule] + load(panel.weight[rule] + j * LANES) * samples.value[j]
         sums[rule] = lane_sum(partial[rule]) + panel.limit_weight[rule] * f.limit
-    return Estimate(
-        sums[0], panel.gain * (fabs(sums[1]) + fabs(sums[2])), nodes.vectors * LANES, True
-    )
+    if whole:
+        for j in range(vectors):
+            hidden = hidden + samples.envelope[j] * select(
+                node(nodes, j) * f.floor < 1.0,
+                load(whole.risk[samples.severity] + j * LANES),
+                zero(),
+            )
+    out.value = sums[0]
+    out.error = panel.gain * (fabs(sums[1]) + fabs(sums[2])) + lane_sum(hidden)
+    out.evaluations = vectors * LANES
+    out.converged = True
+
+
+cdef inline Estimate apply_panel(
+    const Integrand* f, const Nodes* nodes, Samples* samples, const Rules* whole
+) noexcept nogil:
+    """The Kronrod sum, with an error from its null rules and from any risks in `whole`."""
+    cdef Estimate estimate
+    f.sample(f.context, nodes, samples)
+    unrolled(nodes.vectors, sum_panel, f, nodes, samples, whole, &estimate)
+    return estimate
 
 
 cdef inline Estimate whole_axis(const Rules* rules, const Integrand* f) noexcept nogil:
@@ -91,18 +117,7 @@ cdef inline Estimate whole_axis(const Rules* rules, const Integrand* f) noexcept
     """
     cdef Nodes nodes = nodes_of(rules, &rules.whole, f.scale)
     cdef Samples samples
-    cdef Estimate estimate = apply_panel(f, &nodes, &samples)
-    cdef const double* risk = rules.risk[f.clustered]
-    cdef vec hidden = zero()
-    cdef int j
-    for j in range(NODE_VECTORS):
-        if j == nodes.vectors:
-            break
-        hidden = hidden + select(
-            node(&nodes, j) * f.floor < 1.0, load(risk + j * LANES) * samples.envelope[j], zero()
-        )
-    estimate.error += lane_sum(hidden)
-    return estimate
+    return apply_panel(f, &nodes, &samples, rules)
 
 
 cdef inline double sampling_noise(
@@ -119,20 +134,24 @@ cdef inline double sampling_noise(
     return total
 
 
-cdef inline Estimate march(const Rules* rules, const Integrand* f, double budget) noexcept nogil:
-    """Integrate panel by panel to the absolute error `budget`, in units of f.scale^-s."""
+cdef inline Estimate march(const Rules* rules, const Integrand* f, double rtol) noexcept nogil:
+    """Integrate panel by panel, in units of f.scale^-s."""
     cdef Estimate total = Estimate(0, 0, 0, True)
     cdef Estimate part
     cdef Samples samples
     cdef Nodes nodes = nodes_of(rules, &rules.head, f.scale)
     cdef double weight = 1  # t^-s at the start of the panel
-    cdef double remainder
+    cdef double remainder, noise, budget = 0
     cdef int width
 
     # Steps are ordered from the narrowest. A head that fails is shortened by one step.
     for width in range(STEP_WIDTHS):
-        part = apply_panel(f, &nodes, &samples)
+        part = apply_panel(f, &nodes, &samples, NULL)
         total.evaluations += part.evaluations
+        if width == 0:
+            # The whole integral, if f stayed where the head leaves it.
+            remainder = nodes.panel.decay * rules.tail_weight * last_sample(samples.value, &nodes)
+            budget = rtol * fabs(part.value + remainder)
         total.converged = weight * part.error <= STEP_SHARE * budget
         if total.converged or width == STEP_WIDTHS - 1:
             break
@@ -153,9 +172,12 @@ cdef inline Estimate march(const Rules* rules, const Integrand* f, double budget
             width -= 1
         while True:
             nodes.panel = &rules.steps[width]
-            part = apply_panel(f, &nodes, &samples)
+            part = apply_panel(f, &nodes, &samples, NULL)
             total.evaluations += part.evaluations
-            if weight * (part.error - sampling_noise(f, &nodes, &samples)) <= STEP_SHARE * budget:
+            noise = weight * sampling_noise(f, &nodes, &samples)
+            if weight * part.error <= STEP_SHARE * budget + noise:
+                # Noise does not shrink by the gain, but the null rules do show it.
+                total.error += min(noise, NOISE_MARGIN * weight * part.error / nodes.panel.gain)
                 break
             if width == 0:
                 total.converged = False
@@ -168,11 +190,15 @@ cdef inline Estimate march(const Rules* rules, const Integrand* f, double budget
     return total
 
 
-cdef inline Estimate integrate(const Rules* rules, const Integrand* f, double rtol) noexcept nogil:
+cdef inline Estimate integrate(
+    const Rules* rules, const Integrand* f, double rtol, bint try_whole
+) noexcept nogil:
     """The integral in units of f.scale^-s."""
-    cdef Estimate first = whole_axis(rules, f)
-    if first.error <= rtol * first.value:
-        return first
-    cdef Estimate refined = march(rules, f, rtol * fabs(first.value))
-    refined.evaluations += first.evaluations
-    return refined
+    cdef Estimate estimate
+    if try_whole:
+        estimate = whole_axis(rules, f)
+        if estimate.error <= rtol * estimate.value:
+            return estimate
+    estimate = march(rules, f, rtol)
+    estimate.evaluations += try_whole * <int> rules.size
+    return estimate

@@ -10,27 +10,34 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from .bindings import FEW
+
 Wide = NDArray[np.longdouble]
 
-NODES = 40
-# Gauss points under a rule of 2n + 1 nodes. With one end point, both fill whole vectors.
-FULL_ORDER = 19
-SHORT_ORDER = 11
+NODES = 48
+# Gauss points under a rule of 2n + 1 nodes. With one end point, each fills whole vectors.
+SHORT, MEDIUM, LONG = 11, 19, 23
 # From this tolerance up, the short rule usually suffices in one panel.
 SHORT_RTOL = 1e-7
 # The whole axis is t = BEND v / (1 - v)^2, which makes both tails smooth in v.
-BEND = 6.0
+BEND = {SHORT: 6.0, MEDIUM: 6.0, LONG: 8.5}
 # The head of a march covers t from 0 to HEAD_END, and its steps these powers of two.
-HEAD_END = 128.0
-STEP_BITS = (3, 7, 11, 16, 23, 34)
+HEAD_END = {SHORT: 128.0, MEDIUM: 128.0, LONG: 512.0}
+STEP_BITS = {
+    SHORT: (3, 7, 11, 16, 23, 34),
+    MEDIUM: (3, 7, 11, 16, 23, 34),
+    LONG: (3, 8, 13, 19, 27, 40),
+}
 # A node this small samples the slope at zero; the integrand never cancels there.
 ORIGIN = 2.0**-120
 # The whole-axis Kronrod sum beats its null rules by at least this, hidden scales apart. Measured.
-WHOLE_GAIN = {FULL_ORDER: 1e-6, SHORT_ORDER: 1e-2}
+WHOLE_GAIN = {SHORT: 3e-2, MEDIUM: 1e-5, LONG: 1e-4}
 # Where the singularities that could hide are taken to lie, as angles of t over pi, and the safety
 # factor on their harm. Lone ones are on the negative axis; a cluster acts like exp(-t).
-RISK_ANGLES = (1.0, 0.6)
+RISK_ANGLES = (0.85, 0.67, 0.47)
 RISK_SAFETY = 10.0
+# Both null rules can be small by chance, when a singularity lies near the end of a step.
+STEP_SAFETY = 6.0
 
 PANEL = np.dtype(
     [
@@ -47,8 +54,8 @@ RULES = np.dtype(
     [
         ("whole", PANEL),
         ("head", PANEL),
-        ("steps", PANEL, len(STEP_BITS)),
-        ("risk", float, (2, NODES)),
+        ("steps", PANEL, len(STEP_BITS[LONG])),
+        ("risk", float, (len(RISK_ANGLES), NODES)),
         ("power", float),
         ("tail_weight", float),  # the integral of 1 from t = 1 on
         ("size", float),
@@ -141,15 +148,15 @@ def _fill_whole(panel: np.void, n: int, s: float) -> None:
     at_zero[0] += _beta(1 - s, 2 * s + 1)
     at_one[0] += _beta(2 - s, 2 * s + 1) * (2 + s) / (2 * s)
     inside = weights * (1 + v) / (v * v * (1 - v))
-    nodes = np.r_[ORIGIN, BEND * v / (1 - v) ** 2]
-    _fill(panel, nodes, np.c_[at_zero * BEND / ORIGIN, inside] * BEND**-s, s)
-    panel["limit_weight"] = 2 * at_one * BEND**-s * s / math.gamma(1 - s)
+    nodes = np.r_[ORIGIN, BEND[n] * v / (1 - v) ** 2]
+    _fill(panel, nodes, np.c_[at_zero * BEND[n] / ORIGIN, inside] * BEND[n] ** -s, s)
+    panel["limit_weight"] = 2 * at_one * BEND[n] ** -s * s / math.gamma(1 - s)
     panel["gain"] = WHOLE_GAIN[n]
 
 
 def _fill_head(panel: np.void, n: int, s: float) -> None:
     """t = expm1(rate v) / 2, which sends the nearest possible singularity to infinity."""
-    rate = np.log1p(np.longdouble(2 * HEAD_END))
+    rate = np.log1p(np.longdouble(2 * HEAD_END[n]))
     v, weights = _kronrod(n, 1 - s, 0.0)
     weights = weights / (2 - s)
     at_zero = -(weights / v).sum(axis=1)
@@ -157,7 +164,7 @@ def _fill_head(panel: np.void, n: int, s: float) -> None:
     t = np.expm1(rate * v) / 2
     inside = weights / v * (v / t) ** s * rate * (t + 0.5) / t
     _fill(panel, np.r_[ORIGIN, t], np.c_[at_zero * (rate / 2) ** (1 - s) / ORIGIN, inside], s)
-    _set_extent(panel, n, s, HEAD_END, float(rate))
+    _set_extent(panel, n, s, HEAD_END[n], float(rate))
 
 
 def _fill_step(panel: np.void, n: int, s: float, bits: int) -> None:
@@ -173,18 +180,18 @@ def _set_extent(panel: np.void, n: int, s: float, span: float, width: float) -> 
     """A transform is bounded within pi / 2 of the real axis of log t, and most are within pi."""
     panel["span"], panel["decay"] = span, span**-s
     gain = math.exp(-(n + 2) * math.asinh(math.pi / width))
-    panel["gain"] = gain if n == FULL_ORDER else min(1.0, 10 * gain)
-    panel["reach"] = gain * math.exp(-2 * n * math.asinh(2 * math.pi / width))
+    panel["gain"] = STEP_SAFETY * gain
+    panel["reach"] = STEP_SAFETY * gain * math.exp(-2 * n * math.asinh(2 * math.pi / width))
 
 
 def _risk(whole: np.void, n: int, angle: float) -> NDArray[np.float64]:
     """The error that a singularity as far out as each node would cause, per unit of envelope."""
-    t = np.maximum(whole["node"], BEND / 4)
-    half_sum = 1 + BEND / (2 * t * np.exp(1j * np.pi * angle))
+    t = np.maximum(whole["node"], BEND[n] / 4)
+    half_sum = 1 + BEND[n] / (2 * t * np.exp(1j * np.pi * angle))
     v = half_sum - np.sqrt(half_sum**2 - 1)
     distance = np.abs(np.arccosh(2 * v - 1).real)
     harm = RISK_SAFETY * np.abs(whole["weight"][0]) * np.exp(-(3 * n + 3) * distance)
-    return np.where(whole["node"] > BEND / 4, harm, 0.0)
+    return np.where(whole["node"] > BEND[n] / 4, harm, 0.0)
 
 
 @lru_cache(maxsize=64)
@@ -193,12 +200,12 @@ def _build(power: float, n: int) -> NDArray[np.void]:
     rules, s = table[0], power / 2
     _fill_whole(rules["whole"], n, s)
     _fill_head(rules["head"], n, s)
-    for step, bits in zip(rules["steps"], STEP_BITS, strict=True):
+    for step, bits in zip(rules["steps"], STEP_BITS[n], strict=True):
         _fill_step(step, n, s, bits)
     rules["risk"] = [_risk(rules["whole"], n, angle) for angle in RISK_ANGLES]
     rules["power"], rules["tail_weight"], rules["size"] = power, 1 / math.gamma(1 - s), 2 * n + 2
     return table
 
 
-def rules_for(power: float, rtol: float = 0.0) -> NDArray[np.void]:
-    return _build(power, SHORT_ORDER if rtol >= SHORT_RTOL else FULL_ORDER)
+def rules_for(power: float, dim: int, rtol: float = 0.0) -> NDArray[np.void]:
+    return _build(power, SHORT if rtol >= SHORT_RTOL else MEDIUM if dim <= FEW else LONG)

@@ -10,85 +10,130 @@ from .elementary cimport power_of, vpow
 from .energy cimport Sum, add, infinite_score, prepare, squares_to_obs
 from .jobs cimport EnsembleJob, cancelled, row
 from .members cimport Members, carve_members, member, normalise, padded
-from .simd cimport lanes, vec, vectors_for
+from .simd cimport LANES, carve, clear, lane_sum, lanes, load, select, store, vec, vectors_for, zero
 
 
-cdef inline Py_ssize_t around(Py_ssize_t i, Py_ssize_t count) noexcept nogil:
-    return i - count if i >= count else i
+cdef enum:
+    RUN = 64  # vectors summed into one accumulator
 
 
-cdef inline double ring_distances(
-    const EnsembleJob* job, const Members* members, Py_ssize_t partners, double* distances
+cdef struct Ring:
+    Py_ssize_t count
+    Py_ssize_t partners
+    Py_ssize_t width  # vectors to a row of `distances`
+    vec* distances  # to each partner
+    # These go on past the last member, with the first few again.
+    double* weights
+    double* to_obs
+    double* spare
+
+
+cdef inline void wrap(const Ring* ring, double* values) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(ring.partners + LANES):
+        values[ring.count + i] = values[i]
+
+
+cdef inline double weighted_sum(
+    const vec* values, const Members* members, const double* factors, Py_ssize_t width
 ) noexcept nogil:
-    """Fill in the distance to each partner, and return their weighted mean: the pair term."""
-    cdef Py_ssize_t count = members.count
     cdef Sum total = Sum(0, 0)
-    cdef double* one
-    cdef double* other
-    cdef double* line
-    cdef double square
+    cdef vec partial, term
+    cdef Py_ssize_t first, i
+    for first from 0 <= first < width by RUN:
+        partial = zero()
+        for i in range(first, min(first + RUN, width)):
+            term = values[i] * load(members.weights + i * LANES)
+            partial = partial + (term * load(factors + i * LANES) if factors else term)
+        add(&total, lane_sum(partial))
+    return total.high
+
+
+cdef inline double pair_term(
+    const EnsembleJob* job, const Members* members, const Ring* ring
+) noexcept nogil:
+    """Fill in the ring's distances and weights, and return the mean distance."""
+    cdef Sum total = Sum(0, 0)
+    cdef vec* line
+    cdef vec difference
     cdef Py_ssize_t step, i, k
-    for step in range(1, partners + 1):
+    clear(ring.distances, ring.partners * ring.width)
+    for k in range(members.dim):
         if cancelled(job.batch.cancel):
             return NAN
-        line = distances + (step - 1) * padded(count)
-        for i in range(padded(count)):
-            one = member(members, i)
-            other = member(members, around(i + step, count)) if i < count else one
-            square = 0
-            for k in range(0, 8 * members.dim, 8):
-                square += (one[k] - other[k]) * (one[k] - other[k])
-            line[i] = square
-        for i in range(vectors_for(count)):
-            (<vec*> line)[i] = vpow((<vec*> line)[i], job.power / 2)
-        for i in range(count):
-            add(&total, line[i] * members.weights[i] * members.weights[around(i + step, count)])
-    return total.high * (count - 1) / (partners * members.pair_total)
+        for i in range(ring.width):
+            store(ring.spare + i * LANES, load(member(members, i * LANES) + 8 * k))
+        wrap(ring, ring.spare)
+        for step in range(1, ring.partners + 1):
+            line = ring.distances + (step - 1) * ring.width
+            for i in range(ring.width):
+                difference = load(ring.spare + i * LANES) - load(ring.spare + i * LANES + step)
+                line[i] = line[i] + difference * difference
+    for i in range(ring.count):
+        ring.weights[i] = members.weights[i]
+    wrap(ring, ring.weights)
+    for step in range(1, ring.partners + 1):
+        line = ring.distances + (step - 1) * ring.width
+        for i in range(ring.width):
+            line[i] = vpow(line[i], job.power / 2)
+        add(&total, weighted_sum(line, members, ring.weights + step, ring.width))
+    return total.high * (ring.count - 1) / (ring.partners * members.pair_total)
 
 
 cdef inline double standard_error(
-    const Members* members, Py_ssize_t partners, const double* to_obs, const double* distances,
-    double obs_mean, double pair_mean, double* by_member,
+    const Members* members, const Ring* ring, double obs_mean, double pair_mean, vec* by_member
 ) noexcept nogil:
     """The estimate is a sum over pairs, and two pairs are correlated if they share a member."""
-    cdef Py_ssize_t count = members.count
-    cdef const double* weights = members.weights
-    cdef double obs_weight = 1 / (2 * partners * members.total)
-    cdef double pair_weight = (count - 1) / (2 * partners * members.pair_total)
-    cdef double by_pair = 0
+    cdef double obs_weight = 1 / (2 * ring.partners * members.total)
+    cdef double pair_weight = (ring.count - 1) / (2 * ring.partners * members.pair_total)
+    cdef double* by_partner = ring.spare
+    cdef vec by_pair = zero()
+    cdef vec own, other, part
     cdef double shared = 0
-    cdef double part
+    cdef double entry
     cdef Py_ssize_t step, i, j
-    if count < 3:
+    if ring.count < 3:
         return NAN
-    for i in range(count):
-        by_member[i] = 0
-    for step in range(1, partners + 1):
-        for i in range(count):
-            j = around(i + step, count)
-            part = obs_weight * (
-                weights[i] * (to_obs[i] - obs_mean) + weights[j] * (to_obs[j] - obs_mean)
-            ) - pair_weight * weights[i] * weights[j] * (
-                distances[(step - 1) * padded(count) + i] - pair_mean
+    clear(by_member, ring.width)
+    clear(<vec*> by_partner, ring.width + vectors_for(ring.partners))
+    for step in range(1, ring.partners + 1):
+        for i in range(ring.width):
+            j = i * LANES + step
+            own = load(members.weights + i * LANES)
+            other = select(own > 0.0, load(ring.weights + j), zero())
+            part = (
+                own * (load(ring.to_obs + i * LANES) - obs_mean)
+                + other * (load(ring.to_obs + j) - obs_mean)
+            ) * obs_weight
+            part = part - own * other * pair_weight * (
+                ring.distances[(step - 1) * ring.width + i] - pair_mean
             )
-            by_pair += part * part
-            by_member[i] += part
-            by_member[j] += part
-    for i in range(count):
-        shared += by_member[i] * by_member[i]
-    return sqrt(max(shared - by_pair, by_pair) * count / (count - 2))
+            by_pair = by_pair + part * part
+            by_member[i] = by_member[i] + part
+            store(by_partner + j, load(by_partner + j) + part)
+    for i in range(ring.partners):
+        by_partner[i] += by_partner[ring.count + i]
+    for i in range(ring.count):
+        entry = lanes(by_member)[i] + by_partner[i]
+        shared += entry * entry
+    entry = lane_sum(by_pair)
+    return sqrt(max(shared - entry, entry) * ring.count / (ring.count - 2))
 
 
 cdef inline int sampled(EnsembleJob* job) noexcept nogil:
     cdef Members members = carve_members(job)
-    cdef double* to_obs = lanes(members.spare)
-    cdef double* by_member = to_obs + padded(job.members)
-    cdef double* distances = by_member + padded(job.members)
-    cdef Sum total
+    cdef vec* free = members.spare
+    cdef Py_ssize_t wrapped = vectors_for(padded(job.members) + padded(job.partners) + 8)
+    cdef vec* by_member = carve(&free, vectors_for(job.members))
+    cdef Ring ring
     cdef double units, obs_mean, pair_mean = 0
-    cdef Py_ssize_t case, i, partners
+    cdef Py_ssize_t case, i
     cdef bint fresh
     cdef int status = 0
+    ring.weights = lanes(carve(&free, wrapped))
+    ring.to_obs = lanes(carve(&free, wrapped))
+    ring.spare = lanes(carve(&free, wrapped))
+    ring.distances = free
     for case in range(job.batch.cases):
         status |= prepare(job, case, &members, &fresh)
         if members.spoilt or not normalise(job, case, &members, True):
@@ -96,19 +141,19 @@ cdef inline int sampled(EnsembleJob* job) noexcept nogil:
             row(&job.error, case)[0] = NAN
             members.spoilt = True
             continue
+        ring.count = members.count
+        ring.width = vectors_for(members.count)
         # More partners than this would repeat pairs.
-        partners = max(1, min(job.partners, (members.count - 1) // 2))
+        ring.partners = max(1, min(job.partners, (members.count - 1) // 2))
         if fresh or members.unit != 1:
-            pair_mean = ring_distances(job, &members, partners, distances)
-        for i in range(vectors_for(members.count)):
-            (<vec*> to_obs)[i] = vpow(squares_to_obs(&members, i), job.power / 2)
-        total = Sum(0, 0)
-        for i in range(members.count):
-            add(&total, members.weights[i] * to_obs[i])
-        obs_mean = total.high / members.total
+            pair_mean = pair_term(job, &members, &ring)
+        for i in range(ring.width):
+            store(ring.to_obs + i * LANES, vpow(squares_to_obs(&members, i), job.power / 2))
+        wrap(&ring, ring.to_obs)
+        obs_mean = weighted_sum(<vec*> ring.to_obs, &members, NULL, ring.width) / members.total
         units = power_of(members.unit, job.power)
         row(&job.value, case)[0] = (obs_mean - pair_mean / 2) * units
         row(&job.error, case)[0] = units * standard_error(
-            &members, partners, to_obs, distances, obs_mean, pair_mean, by_member
+            &members, &ring, obs_mean, pair_mean, by_member
         )
     return status

@@ -51,7 +51,8 @@ cdef extern from "simd.hpp" nogil:
     double lane_max "xsimd::reduce_max"(vec)
     double lane_min "xsimd::reduce_min"(vec)
     vec low_bits_as_exponent "simd::low_bits_as_exponent"(vec)
-    void transpose "simd::transpose"(vec*)
+    vec zip_low "simd::zip_low"(vec, vec)
+    vec zip_high "simd::zip_high"(vec, vec)
 
 
 cdef inline vec zero() noexcept nogil:
@@ -76,6 +77,14 @@ cdef inline void clear(vec* vectors, Py_ssize_t count) noexcept nogil:
         vectors[i] = zero()
 
 
+cdef inline vec dot(const vec* first, const vec* second, Py_ssize_t count) noexcept nogil:
+    cdef vec total = zero()
+    cdef Py_ssize_t j
+    for j in range(count):
+        total = total + first[j] * second[j]
+    return total
+
+
 cdef inline vec* align(void* workspace) noexcept nogil:
     return <vec*> ((<uintptr_t> workspace + 63) & ~(<uintptr_t> 63))
 
@@ -84,6 +93,18 @@ cdef inline vec* carve(vec** free, Py_ssize_t count) noexcept nogil:
     """Take `count` vectors from the front of a workspace."""
     free[0] += count
     return free[0] - count
+
+
+cdef inline void transpose(vec* rows) noexcept nogil:
+    """A square of LANES vectors, by as many perfect shuffles as LANES has bits."""
+    cdef vec[LANES] zipped
+    cdef int i, _round
+    for _round in range(1 + (LANES > 2) + (LANES > 4)):
+        for i in range(LANES // 2):
+            zipped[2 * i] = zip_low(rows[i], rows[i + LANES // 2])
+            zipped[2 * i + 1] = zip_high(rows[i], rows[i + LANES // 2])
+        for i in range(LANES):
+            rows[i] = zipped[i]
 
 
 cdef inline void interleave(
@@ -132,3 +153,22 @@ cdef inline void scatter(const Rows* rows, Py_ssize_t case, int live, vec values
     else:
         for lane in range(live):
             row(rows, case + lane)[0] = lanes(&values)[lane]
+
+
+cdef inline void scatter_rows(
+    const Rows* rows, Py_ssize_t case, int live, const vec* values, Py_ssize_t count
+) noexcept nogil:
+    """The inverse of `gather`."""
+    cdef vec[LANES] tile
+    cdef Py_ssize_t k, whole = count - count % LANES
+    cdef int lane
+    for k from 0 <= k < whole by LANES:
+        for lane in range(LANES):
+            tile[lane] = values[k + lane]
+        transpose(tile)
+        for lane in range(LANES):
+            if lane < live:
+                store(row(rows, case + lane) + k, tile[lane])
+    for lane in range(live):
+        for k in range(whole, count):
+            row(rows, case + lane)[k] = lanes(values + k)[lane]

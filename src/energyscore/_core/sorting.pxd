@@ -97,7 +97,7 @@ cdef inline void mirror_four(vec* values, Py_ssize_t size, Py_ssize_t i) noexcep
 
 
 cdef inline void sort_values(vec* values, Py_ssize_t count) noexcept nogil:
-    """Bitonic sort, several stages to a pass. `values` is padded with infinity to a power of two."""
+    """Bitonic sort, several stages to a pass. Infinities pad `values` to a power of two."""
     cdef vec[8] x
     cdef Py_ssize_t size = 16
     cdef Py_ssize_t start, run, first, stop, i

@@ -15,9 +15,12 @@ from .simd cimport (
 
 
 cdef inline void load_shift(
-    const double* mean, const double* obs, Py_ssize_t dim, double* shift, Normal* normal
+    const GaussianJob* job, Py_ssize_t case, double* shift, Normal* normal
 ) noexcept nogil:
     """mean - obs, in a safe unit."""
+    cdef const double* mean = row(&job.mean, case)
+    cdef const double* obs = row(&job.obs, case)
+    cdef Py_ssize_t dim = job.dim
     normal.shift_squared = difference_norm(mean, obs, dim, &normal.shift_unit)
     cdef double rescale = 1 if normal.shift_unit == 1 else 1 / normal.shift_unit
     cdef Py_ssize_t k
@@ -73,7 +76,7 @@ cdef inline int load_diagonal(
 ) noexcept nogil:
     normal.evaluate = evaluate_diagonal
     normal.form = form
-    load_shift(row(&job.mean, case), row(&job.obs, case), job.dim, <double*> form.shift, normal)
+    load_shift(job, case, <double*> form.shift, normal)
     return load_variances(row(&job.var, case), job.dim, 0, <double*> form.var, normal)
 
 
@@ -117,7 +120,7 @@ cdef inline int load_low_rank(
     cdef Py_ssize_t i, a
     for i in range(job.dim * rank):
         largest = max(largest, fabs(factor[i]))
-    load_shift(row(&job.mean, case), row(&job.obs, case), job.dim, <double*> diagonal.shift, normal)
+    load_shift(job, case, <double*> diagonal.shift, normal)
     if load_variances(row(&job.var, case), job.dim, largest, <double*> form.var, normal):
         return INVALID
     cdef double rescale = 1 / normal.cov_unit

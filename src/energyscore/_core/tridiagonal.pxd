@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from .householder cimport NEGLIGIBLE_SQUARE, Band
 from .jobs cimport cancelled
 from .simd cimport (
-    any_lane, lane_max, mask, one, select, splat, vabs, vec, vmax, vmin, vsqrt, with_sign, zero,
+    lane_max, lane_min, mask, one, select, splat, vabs, vec, vmax, vmin, vsqrt, with_sign, zero,
 )
 
 
@@ -40,62 +40,92 @@ cdef inline vec factor_band(const Band* band, vec* pivot, vec* coupling) noexcep
     )
 
 
+cdef struct Active:
+    # In each lane, the first run of rows that are still coupled, and the shift to iterate with.
+    vec first  # dim where the lane is done
+    vec last
+    vec shift
+
+
+cdef inline Active find_active(Band* band, Py_ssize_t start, vec floor) noexcept nogil:
+    cdef const vec* d = band.diagonal
+    cdef vec* e = band.off + 1
+    cdef Active run
+    cdef vec end = splat(band.dim - 1)
+    cdef vec top = zero()
+    cdef vec below = zero()
+    cdef vec coupling = one()
+    cdef mask coupled
+    cdef Py_ssize_t k
+    run.first = splat(band.dim)
+    run.last = zero()
+    for k in range(band.dim - 2, start - 1, -1):
+        coupled = vabs(e[k]) > vmax(vabs(d[k]) + vabs(d[k + 1]), floor) * (DBL_EPSILON / 4)
+        e[k] = select(coupled, e[k], zero())
+        end = select(coupled, end, splat(k))
+        run.first = select(coupled, splat(k), run.first)
+        run.last = select(coupled, end, run.last)
+        top = select(coupled, d[k], top)
+        below = select(coupled, d[k + 1], below)
+        coupling = select(coupled, e[k], coupling)
+    cdef vec gap = (below - top) * 0.5
+    cdef vec square = coupling * coupling
+    run.shift = top - square / (gap + with_sign(vsqrt(gap * gap + square), gap))
+    return run
+
+
 cdef inline void diagonalise(
     Band* band, vec* basis, Py_ssize_t length, const int* cancel
 ) noexcept nogil:
     """Implicit QL iteration: leave the eigenvalues on the diagonal.
 
-    The rotations also mix the dim rows of `basis`, each `length` long. A lane that is not iterating
-    is left untouched, so its result does not depend on its neighbours.
+    The rotations also mix the dim rows of `basis`, each `length` long. Each lane goes at its own
+    pace, so its result does not depend on its neighbours. All of band.off is overwritten.
     """
-    cdef Py_ssize_t dim = band.dim
     cdef vec floor = zero()
-    cdef vec end, size
-    cdef Py_ssize_t first, k, _sweep
-    for k in range(dim):
+    cdef Active run
+    cdef Py_ssize_t k, _sweep, start = 0
+    for k in range(band.dim):
         floor = vmax(floor, vabs(band.diagonal[k]))
     floor = vmax(floor * 0.125, splat(NEGLIGIBLE_SQUARE ** 0.25))
-    for first in range(dim - 1):
-        if cancelled(cancel):
+    for _sweep in range(MOST_SWEEPS * band.dim):
+        run = find_active(band, start, floor)
+        start = <Py_ssize_t> lane_min(run.first)
+        if start == band.dim or cancelled(cancel):
             return
-        for _sweep in range(MOST_SWEEPS):
-            end = splat(dim - 1)
-            for k in range(dim - 2, first - 1, -1):
-                size = vmax(vabs(band.diagonal[k]) + vabs(band.diagonal[k + 1]), floor)
-                end = select(vabs(band.off[k + 1]) > size * (DBL_EPSILON / 4), end, splat(k))
-            if not any_lane(end > <double> first):
-                break
-            sweep(band, first, end, basis, length)
+        sweep(band, start, &run, basis, length)
 
 
 cdef inline void sweep(
-    Band* band, Py_ssize_t first, vec end, vec* basis, Py_ssize_t length
+    Band* band, Py_ssize_t start, const Active* run, vec* basis, Py_ssize_t length
 ) noexcept nogil:
-    """Chase a bulge from row `end`, which differs by lane, up to row `first`."""
+    """Chase a bulge from the last row of each lane's run up to its first."""
     cdef vec* d = band.diagonal
     cdef vec* e = band.off + 1
-    cdef Py_ssize_t last = <Py_ssize_t> lane_max(end)
-    cdef vec gap = (d[first + 1] - d[first]) * 0.5
-    cdef vec square = e[first] * e[first]
-    cdef vec shift = d[first] - square / (gap + with_sign(vsqrt(gap * gap + square), gap))
-    cdef vec target = d[last] - shift
+    cdef Py_ssize_t stop = <Py_ssize_t> lane_max(run.last)
+    cdef vec first = run.first
+    cdef vec last = run.last
+    cdef vec shift = run.shift
+    cdef vec target = d[stop] - shift
     cdef vec sine = one()
     cdef vec cosine = one()
     cdef vec moved = zero()  # what the last rotation takes from the next diagonal entry
-    cdef vec bulge, kept, radius, inverse, lower, mixed
-    cdef mask active, turns
+    cdef vec bulge, kept, square, radius, inverse, lower, mixed
+    cdef mask active, turns, inside
     cdef Py_ssize_t i
-    for i in range(last - 1, first - 1, -1):
-        active = end > <double> i
+    inside = last > <double> stop
+    for i in range(stop - 1, start - 1, -1):
+        active = (last > <double> i) & (first <= <double> i)
         bulge = sine * e[i]
         kept = cosine * e[i]
         square = bulge * bulge + target * target
         turns = active & (square > NEGLIGIBLE_SQUARE)
+        # The root and the division overlap; this loop is bound by their latency.
         radius = vsqrt(square)
-        inverse = one() / radius
-        sine = select(turns, bulge * inverse, zero())
-        cosine = select(turns, target * inverse, one())
-        e[i + 1] = select(active, select(end > <double> (i + 1), radius, zero()), e[i + 1])
+        inverse = one() / square
+        sine = select(turns, bulge * inverse * radius, zero())
+        cosine = select(turns, target * inverse * radius, one())
+        e[i + 1] = select(inside, select(active, radius, target), select(active, zero(), e[i + 1]))
         lower = d[i + 1] - moved
         mixed = (d[i] - lower) * sine + cosine * (kept + kept)
         moved = sine * mixed
@@ -103,8 +133,9 @@ cdef inline void sweep(
         target = select(active, cosine * mixed - kept, d[i] - shift)
         rotate(basis + i * length, length, sine, cosine)
         sine = select(active, sine, one())
-    d[first] = d[first] - moved
-    e[first] = select(end > <double> first, target, e[first])
+        inside = active
+    d[start] = d[start] - moved
+    e[start] = select(inside, target, e[start])
 
 
 cdef inline void rotate(vec* rows, Py_ssize_t length, vec sine, vec cosine) noexcept nogil:

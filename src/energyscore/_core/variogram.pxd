@@ -5,7 +5,7 @@ from libc.math cimport NAN
 from .elementary cimport vpow
 from .energy cimport prepare
 from .jobs cimport EnsembleJob, cancelled, row
-from .members cimport Members, carve_members
+from .members cimport Members, carve_members, member
 from .simd cimport LANES, clear, lane_sum, lanes, load, transpose, vabs, vec, zero
 
 
@@ -35,7 +35,7 @@ cdef inline vec pair_scores(
     clear(sums, LANES)
     clear(squares, LANES)
     for start from 0 <= start < members.count by LANES:
-        values = members.values + (start & ~7) * members.dim + (start & 7)
+        values = member(members, start)
         weights = load(members.weights + start)
         for lane in range(LANES):
             miss = vpow(

@@ -124,4 +124,4 @@ def normalised(weights: Array, name: str) -> Floats:
             raise ValueError(f"{name} must not be all zero")
         weights = weights / largest
         total = np.nansum(weights, axis=-1, keepdims=True)
-    return weights / total
+    return np.asarray(weights / total)

@@ -69,6 +69,11 @@ class Block:
     def bad_case(self, position: int) -> BadCase:
         return BadCase(tuple(map(int, np.unravel_index(position, self.shape))))
 
+    def placed(self, bad: BadCase) -> BadCase:
+        """Move a case's index from this block to its batch. Axes that work added come last."""
+        origin = [part.start for part in self.index]
+        return BadCase(tuple(map(sum, itertools.zip_longest(origin, bad.index, fillvalue=0))))
+
     def split(
         self, work: Callable[["Block"], int], shape: Shape, case_ns: float, case_doubles: float
     ) -> int:
@@ -130,10 +135,7 @@ def _run(work: Callable[[Block], int], block: Block) -> int:
     try:
         return work(block)
     except BadCase as bad:
-        # Work may have split the block further along axes of its own, which come last.
-        origin = [part.start for part in block.index]
-        bad.index = tuple(map(sum, itertools.zip_longest(origin, bad.index, fillvalue=0)))
-        raise
+        raise block.placed(bad) from None
 
 
 def _drain(work: Callable[[Block], int], blocks: Iterator[Block]) -> int:

@@ -29,6 +29,7 @@ def rounding_noise(dtype: np.dtype[Any]) -> float:
     return math.sqrt(np.finfo(dtype if dtype.kind == "f" and dtype.itemsize < 8 else float).eps)
 
 
+SMALLEST_VARIANCE = 1e-292  # an epsilon of it is the smallest normal number
 DOUBLE_NOISE = rounding_noise(np.dtype(float))
 
 
@@ -92,18 +93,37 @@ class Covariance:
             np.matmul(factor, np.ascontiguousarray(np.swapaxes(factor, -1, -2)), out=matrix)
         diagonal = np.einsum("...ii->...i", matrix)
         diagonal += np.where(self.var < 0, np.inf, self.var)
-        return Covariance("dense", self.dim, matrix, None)
+        dense = Covariance("dense", self.dim, matrix, None)
+        if self.kind == "factor" and (diagonal[..., 0] < SMALLEST_VARIANCE).any():
+            _refuse_underflow(self, dense)
+        return dense
 
     def scaled(self, units: Floats) -> "Covariance":
         """The covariance of units * X. Where a unit is zero, even a NaN is dropped."""
+        try:
+            with np.errstate(under="raise"):
+                return self._times(units)
+        except FloatingPointError:
+            with np.errstate(under="ignore"):
+                product = self._times(units)
+                _refuse_underflow(self._times(np.sign(units)), product)
+            return product
+
+    def _times(self, units: Floats) -> "Covariance":
         matrix, var = self.matrix, self.var
         if self.kind == "dense":
-            matrix = times(times(matrix, units[..., None, :]), units[..., None])
+            matrix = times(matrix, np.einsum("...i,...j->...ij", units, units))
         else:
             matrix = None if matrix is None else times(matrix, units[..., None])
             var = times(var, units) * units
         kind = "diagonal" if self.kind == "spherical" else self.kind
         return Covariance(kind, self.dim, matrix, var, self.noise)
+
+    def largest(self) -> Floats:
+        """The largest entry of each case, in size."""
+        parts = ((self.matrix, (-2, -1)), (self.var, (-1,)))
+        sizes = [np.abs(a, dtype=float).max(axes, initial=0) for a, axes in parts if a is not None]
+        return np.asarray(np.maximum(sizes[0], sizes[-1]))
 
     def __add__(self, other: "Covariance") -> "Covariance":
         if "dense" in (self.kind, other.kind):
@@ -117,6 +137,11 @@ class Covariance:
         batch = broadcast(*(factor.shape[:-2] for factor in factors))
         columns = [np.broadcast_to(factor, batch + factor.shape[-2:]) for factor in factors]
         return Covariance("factor", self.dim, np.concatenate(columns, axis=-1, dtype=float), var)
+
+
+def _refuse_underflow(source: Covariance, product: Covariance) -> None:
+    if ((product.largest() < SMALLEST_VARIANCE) & (source.largest() > 0)).any():
+        raise ValueError("a covariance underflows when it is multiplied out; change its units")
 
 
 def times(values: Array, units: Floats) -> Floats:

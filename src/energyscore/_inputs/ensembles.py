@@ -19,7 +19,7 @@ from .arrays import (
     normalised,
 )
 from .blocks import Block
-from .labels import Role, check_labels, is_plain
+from .labels import Role, check_labels, is_plain, trailing
 from .options import as_count, check_choice
 
 BOTH_TERMS = bindings.OBS_TERM | bindings.PAIR_TERM
@@ -44,6 +44,7 @@ def roles_of(ndim: int, core: dict[int, str]) -> list[Role]:
 class Ensembles:
     """obs (..., d), members (..., M, d), and optional weights (..., M) and scale (..., d).
 
+    An obs with one axis fewer than `fct` may be laid out like it, as in scoringrules.
     The weights are laid out like `fct` without its variable axis, or are one vector for all cases.
     `v_axis` None is for univariate ensembles, which get d = 1.
     """
@@ -74,10 +75,19 @@ class Ensembles:
         weight_roles = [role for role in roles if role != "d"]
         if self.weights is not None and self.weights.ndim != len(weight_roles):
             weight_roles = roles_of(self.weights.ndim, {self.weights.ndim - 1: "m"})
+        points = as_real(obs, "obs")
+        obs_roles = trailing(points, "" if v_axis is None else "d")
+        like_fct = [role for role in roles if role != "m"]
+        if (
+            v_axis is not None
+            and points.ndim == len(like_fct)
+            and points.shape[like_fct.index("d")] == members.shape[v_axis]
+        ):
+            obs_roles, points = like_fct, axes_last(points, like_fct.index("d"))
         if not is_plain(obs, fct, weights, scale, pair_weights):
             check_labels(
                 [
-                    ("obs", obs, "" if v_axis is None else "d"),
+                    ("obs", obs, obs_roles),
                     ("fct", fct, roles),
                     ("ens_w", weights, weight_roles),
                     ("scale", scale, "d"),
@@ -87,11 +97,12 @@ class Ensembles:
 
         self.fct = axes_last(members, *core)
         if v_axis is None:
-            self.obs, self.fct = as_real(obs, "obs")[..., None], self.fct[..., None]
+            self.obs, self.fct = points[..., None], self.fct[..., None]
         else:
-            self.obs = as_vectors(obs, "obs")
+            self.obs = as_vectors(points, "obs")
             check_dim("fct", members.shape, self.fct.shape[-1], "obs", self.obs)
-        self.count, self.dim = self.fct.shape[-2:]
+        self.count: int = self.fct.shape[-2]
+        self.dim: int = self.fct.shape[-1]
         if self.count < 1 + fair:
             need = "the fair and sampled estimators need two" if fair else "a score needs one"
             raise ValueError(f"fct of shape {members.shape} has {self.count} members; {need}")

@@ -1,5 +1,7 @@
 """The checked arguments of a Gaussian score."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .arrays import (
@@ -16,7 +18,7 @@ from .arrays import (
     distinct,
 )
 from .covariance import Covariance, as_covariance, labelled_parts, times
-from .labels import check_labels, is_plain
+from .labels import Labelled, check_labels, is_plain
 
 
 class Frame:
@@ -94,11 +96,12 @@ def as_gaussians(
     scale: object = None,
     marginalize: bool = False,
     names: tuple[str, str, str] = ("obs", "mean", "cov"),
+    also: Sequence[Labelled] = (),
 ) -> Gaussians:
     obs_name, mean_name, cov_name = names
-    if not is_plain(obs, mean, cov, scale):
+    if also or not is_plain(obs, mean, cov, scale):
         vectors = [(obs_name, obs, "d"), (mean_name, mean, "d"), ("scale", scale, "d")]
-        check_labels([*vectors, *labelled_parts(cov, cov_name)])
+        check_labels([*vectors, *labelled_parts(cov, cov_name), *also])
     points, centres = as_vectors(obs, obs_name), as_vectors(mean, mean_name)
     check_dim(obs_name, points.shape, points.shape[-1], mean_name, centres)
     covariance = as_covariance(cov, cov_name, centres, mean_name)

@@ -1,18 +1,21 @@
 """Labelled inputs are refused where their labels disagree, so nothing is paired by position."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-Role = str | int  # a letter for a core axis; a batch axis counts from the last, as it broadcasts
+Role: TypeAlias = (
+    str | int
+)  # a letter for a core axis; a batch axis counts from the last, as it broadcasts
+# A name, a value, and its core axes or the roles of all its axes.
+Labelled: TypeAlias = tuple[str, object, str | Sequence[Role]]
+
+_UNLABELLED = frozenset({np.ndarray, np.float64, float, int, type(None)})
 
 
 def is_plain(*values: object) -> bool:
-    for value in values:
-        if value is not None and type(value) is not np.ndarray:
-            return False
-    return True
+    return _UNLABELLED.issuperset(map(type, values))
 
 
 def trailing(value: object, core: str) -> list[Role]:
@@ -30,12 +33,21 @@ def _axes(value: Any) -> list[tuple[Any, Any]]:
     return []
 
 
-def check_labels(inputs: Sequence[tuple[str, object, str | Sequence[Role]]]) -> None:
-    """Each input is a name, a value, and its core axes or the roles of all its axes."""
+def _with_items(inputs: Iterable[Labelled]) -> Iterator[Labelled]:
+    """A list of labelled arrays has their labels."""
+    for name, value, layout in inputs:
+        if not isinstance(value, list | tuple):
+            yield name, value, layout
+        elif not is_plain(*value):
+            inner = layout if isinstance(layout, str) else layout[1:]
+            yield from _with_items((name, item, inner) for item in value)
+
+
+def check_labels(inputs: Iterable[Labelled]) -> None:
     indexes: dict[Role, tuple[str, Any]] = {}
     dim_roles: dict[Any, tuple[str, Role]] = {}
     batch_dims: dict[Role, Any] = {}
-    for name, value, layout in inputs:
+    for name, value, layout in _with_items(inputs):
         roles = trailing(value, layout) if isinstance(layout, str) else layout
         for role, (dim, index) in zip(roles, _axes(value), strict=False):
             if dim is not None:

@@ -1,5 +1,7 @@
 """The checked arguments of a score of Gaussian mixtures."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .arrays import (
@@ -17,7 +19,7 @@ from .arrays import (
 )
 from .covariance import as_covariance, labelled_parts
 from .gaussians import Frame, Gaussians
-from .labels import check_labels
+from .labels import Labelled, check_labels
 from .limits import COMPONENTS, check_limit
 
 
@@ -61,9 +63,10 @@ def as_mixtures(
     weights: object,
     scale: object = None,
     marginalize: bool = False,
+    also: Sequence[Labelled] = (),
 ) -> Mixtures:
     vectors = [("obs", obs, "d"), ("means", means, "kd"), ("scale", scale, "d")]
-    check_labels([*vectors, ("weights", weights, "k"), *labelled_parts(covs, "covs", "k")])
+    check_labels([*vectors, ("weights", weights, "k"), *labelled_parts(covs, "covs", "k"), *also])
     points, centres = as_vectors(obs, "obs"), as_vectors(means, "means")
     if centres.ndim < 2 or not centres.shape[-2]:
         raise ValueError(f"means must have shape (..., K, d) with K >= 1, not {centres.shape}")

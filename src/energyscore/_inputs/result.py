@@ -1,5 +1,7 @@
 """What the scores return, and how they warn."""
 
+import inspect
+import warnings
 from typing import Any, NamedTuple
 
 from .arrays import Array
@@ -32,3 +34,11 @@ class AccuracyWarning(RuntimeWarning):
 
 def result(value: Array, error: Array, evaluations: Array, method: str) -> Result:
     return Result(value[()], error[()], evaluations.astype("int64")[()], method)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the first caller outside this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("energyscore."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

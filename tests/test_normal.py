@@ -77,6 +77,19 @@ def test_covariance_shared_along_any_axes(rng, form, batch):
     assert_close(es.es_normal(obs, mean, stretched), expected)
 
 
+@pytest.mark.parametrize("repeats", [1, 40])
+@pytest.mark.parametrize("d", [9, 65, 161])
+@pytest.mark.parametrize("form", FORMS)
+def test_nan_spoils_its_own_case_on_every_route(rng, form, d, repeats):
+    obs, mean = rng.normal(size=(repeats, 3, d)), np.zeros(d)
+    cov, _ = random_form(rng, form, d, (3,))
+    expected = es.es_normal(obs, mean, cov)
+    entries = cov if form == "dense" else getattr(cov, "factor", cov.var)
+    entries[(1, d - 2, 1)[: entries.ndim]] = obs[0, 2, -1] = np.nan
+    expected[:, 1] = expected[0, 2] = np.nan
+    np.testing.assert_allclose(es.es_normal(obs, mean, cov), expected, rtol=1e-14)
+
+
 @pytest.mark.parametrize("d", [2, 5, 17])
 def test_hard_cases_do_not_disturb_their_neighbours(rng, d):
     obs, mean, cov = random_normal(rng, d, (19,))

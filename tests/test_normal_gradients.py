@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import truth
+from hostile import integer_rotation, random_power, random_residual, random_spectrum
 from support import (
     FORMS,
     assert_close,
@@ -89,6 +90,22 @@ def test_random_graded_spectra(cases):
         # Far from the mean the diagonal is a difference of terms of this size.
         size = max(np.abs(exact_cov).max(), np.abs(exact_mean).max() / np.abs(mean).max())
         assert_close(gradient.cov.var, np.diag(exact_cov), 0, RTOL * size)
+
+
+def test_random_rotated_spectra(cases):
+    for seed in range(cases // 3):
+        rng = np.random.default_rng([14, seed])
+        d, power = rng.integers(2, 12), np.clip(random_power(rng), 0.1, 1.9)
+        rotation, stretch = integer_rotation(rng, d)
+        var = random_spectrum(rng, d) + 1e-4
+        residual, basis = random_residual(rng, var), rotation / stretch
+        by_mean, by_cov = truth.normal_gradients(0 * var, residual, np.diag(var), power)
+        gradient = es.es_normal_grad(
+            0 * var, basis @ residual, (basis * var) @ basis.T, power=power
+        )
+        # Rounding the matrix moves its smallest eigenvalue by 1e4 eps of itself.
+        assert_close_in_norm(gradient.mean, basis @ by_mean, RTOL + 1e5 * truth.EPS)
+        assert_close_in_norm(gradient.cov, basis @ by_cov @ basis.T, RTOL + 1e5 * truth.EPS)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -49,7 +49,9 @@ def sampled_scores(
         )  # fmt: skip
 
     shared = math.prod(ensembles.forecasts) == 1
-    cost = 50 + count * (partners + dim * 0.2 if shared else 3 + partners + dim * (1 + partners / 8))
+    cost = 50 + count * (
+        partners + dim * 0.2 if shared else 3 + partners + dim * (1 + partners / 8)
+    )
     # Each block packs a shared ensemble again, so it should hold many cases.
     parent.split(work, ensembles.shape, cost / (1 + 9 * shared), dim * (1 if shared else count))
     return result(value, error, np.full(value.shape, count * partners), "sampled")

@@ -1,0 +1,129 @@
+"""The energy score of SciPy's and scikit-learn's distribution objects."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._draws import Seed, es_draws
+from ._inputs.arrays import as_real
+from ._inputs.forms import Diagonal, Factor, Spherical
+from ._inputs.labels import check_labels
+from ._mixture import es_mixnorm
+from ._normal import es_normal
+from ._student import es_t
+
+
+def score(
+    obs: ArrayLike,
+    forecast: Any,
+    *,
+    power: float = 1.0,
+    scale: ArrayLike | None = None,
+    marginalize: bool = False,
+    draws: int = 10_000,
+    rng: Seed = None,
+    workers: int | None = None,
+    full_output: bool = False,
+) -> Any:
+    """Energy score of a distribution object: exact where it can be, and otherwise by draws.
+
+    Parameters
+    ----------
+    obs : array_like, shape (..., d)
+        For SciPy's univariate distributions, of shape (...): the score is then the CRPS.
+    forecast
+        Scored exactly: a frozen SciPy ``multivariate_normal``, ``multivariate_t``, ``norm`` or
+        ``t``, a ``scipy.stats.Normal``, or a fitted scikit-learn ``GaussianMixture``. Anything else
+        with ``rvs(size, random_state)`` is simulated.
+    draws, rng
+        As in `es_draws`; used only to simulate.
+    full_output : bool
+        Return a `Result`, whose `method` is "draws" if the score was simulated.
+
+    `power`, `scale`, `marginalize` and `workers` are as in `es_normal`.
+    """
+    options: dict[str, Any] = {"power": power, "marginalize": marginalize, "workers": workers}
+    exact = _exact_score(forecast)
+    if exact is None and not hasattr(forecast, "rvs"):
+        raise TypeError(
+            "forecast must be a frozen SciPy distribution or a fitted GaussianMixture, or have an "
+            f"rvs method; got {type(forecast).__name__}"
+        )
+    if _is_univariate(forecast):
+        parameters = _parameters(forecast)
+        labelled = {
+            "obs": obs,
+            "scale": scale,
+            **{f"forecast's {k}": v for k, v in parameters.items()},
+        }
+        check_labels([(name, value, "") for name, value in labelled.items()])
+        if exact is None and any(np.size(value) > 1 for value in parameters.values()):
+            raise ValueError("a forecast scored by draws must be one distribution, not an array")
+        obs = as_real(obs, "obs")[..., None]
+        scale = None if scale is None else as_real(scale, "scale")[..., None]
+    elif hasattr(forecast, "feature_names_in_") and hasattr(obs, "iloc"):
+        _check_features(obs, list(forecast.feature_names_in_))
+
+    if exact is None:
+        estimate = es_draws(obs, forecast, draws=draws, rng=rng, scale=scale, **options)
+        return estimate if full_output else estimate.value
+    function, arguments = exact
+    return function(obs, *arguments, scale=scale, full_output=full_output, **options)
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    """`isinstance` without an import: no instance exists unless its module is loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_univariate(forecast: Any) -> bool:
+    family = getattr(forecast, "dist", forecast)
+    return any(
+        _is(family, "scipy.stats", name) for name in ("rv_continuous", "rv_discrete", "Normal")
+    )
+
+
+def _parameters(forecast: Any) -> dict[str, Any]:
+    """The parameters of a univariate SciPy distribution, by name."""
+    if _is(forecast, "scipy.stats", "Normal"):
+        return {"loc": forecast.mu, "scale": forecast.sigma}
+    if not hasattr(forecast, "dist"):
+        return {}
+    names = [*(forecast.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    return {"loc": 0, "scale": 1, **dict(zip(names, forecast.args, strict=False)), **forecast.kwds}
+
+
+def _exact_score(forecast: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    """The function that scores `forecast` exactly, if any, and its arguments after `obs`."""
+    if _is(forecast, "scipy.stats._multivariate", "multivariate_normal_frozen"):
+        return es_normal, (forecast.mean, forecast.cov_object)
+    if _is(forecast, "scipy.stats._multivariate", "multivariate_t_frozen"):
+        return es_t, (forecast.loc, forecast.shape, forecast.df)
+    if _is(forecast, "sklearn.mixture", "GaussianMixture"):
+        if not hasattr(forecast, "covariances_"):
+            raise ValueError("the GaussianMixture is not fitted")
+        form = {"diag": Diagonal, "spherical": Spherical}.get(forecast.covariance_type, np.asarray)
+        return es_mixnorm, (forecast.means_, form(forecast.covariances_), forecast.weights_)
+
+    family = getattr(forecast, "dist", None)
+    student = _is(family, "scipy.stats._continuous_distns", "t_gen")
+    normal = _is(family, "scipy.stats._continuous_distns", "norm_gen")
+    if not (student or normal or _is(forecast, "scipy.stats", "Normal")):
+        return None
+    given = {name: as_real(value, name) for name, value in _parameters(forecast).items()}
+    if (given["scale"] < 0).any():
+        raise ValueError("the forecast's scale must not be negative")
+    arguments = (given["loc"][..., None], Factor(given["scale"][..., None, None]))
+    return (es_t, (*arguments, given["df"])) if student else (es_normal, arguments)
+
+
+def _check_features(obs: Any, fitted: list[str]) -> None:
+    labels = list(obs.axes[-1])
+    if labels != fitted:
+        raise ValueError(
+            f"the labels of obs {labels[:5]} differ from those that the forecast was fitted on "
+            f"{fitted[:5]}; select them first, with obs[forecast.feature_names_in_]"
+        )

@@ -1,0 +1,211 @@
+"""Calibration of each variable on its own: PIT values, coverage, ranks and Brier scores."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._draws import Seed
+from ._inputs.arrays import Array, Floats, normalised
+from ._inputs.ensembles import Ensembles
+from ._inputs.forms import CovarianceLike
+from ._inputs.gaussians import Gaussians, as_gaussians, origin
+from ._inputs.mixtures import as_mixtures
+from ._inputs.probabilities import as_level, as_pit, as_thresholds
+from ._normal import norm_moment
+
+__all__ = [
+    "brier_ensemble",
+    "brier_mixnorm",
+    "brier_normal",
+    "coverage",
+    "pit_mixnorm",
+    "pit_normal",
+    "rank_histogram",
+]
+
+
+def pit_normal(
+    obs: ArrayLike, mean: ArrayLike, cov: CovarianceLike, *, psd_atol: float = 0.0, rng: Seed = None
+) -> Floats:
+    """F_i(obs_i) for each variable i of N(mean, cov): uniform if the forecast is calibrated.
+
+    The arguments are those of `energyscore.es_normal`, and the result has shape (..., d). `rng`
+    matters only where a variance of zero puts a jump of F at the observation: the value is then
+    drawn uniformly across the jump.
+    """
+    return _normal(obs, mean, cov, psd_atol).pit(rng)
+
+
+def pit_mixnorm(
+    obs: ArrayLike,
+    means: ArrayLike,
+    covs: CovarianceLike,
+    weights: ArrayLike | None = None,
+    *,
+    psd_atol: float = 0.0,
+    rng: Seed = None,
+) -> Floats:
+    """`pit_normal` for a mixture, with the arguments of `energyscore.es_mixnorm`."""
+    return _mixture(obs, means, covs, weights, psd_atol).pit(rng)
+
+
+def coverage(pit: ArrayLike, level: float = 0.9, *, axis: int | tuple[int, ...] | None = 0) -> Any:
+    """Share of outcomes inside the central interval: the mean of |pit - 1/2| <= level / 2.
+
+    Parameters
+    ----------
+    pit : array_like
+        PIT values. NaNs are left out.
+    level : float
+        The interval's probability, and so the coverage of a calibrated forecast.
+    axis : int, tuple of int or None
+        The axes of the cases. The default gives one share for each variable of an (n, d) array.
+    """
+    values, tail = as_pit(pit), (1 - as_level(level)) / 2
+    inside = np.count_nonzero((values >= tail) & (values <= 1 - tail), axis=axis)
+    with np.errstate(invalid="ignore"):
+        return np.divide(inside, np.count_nonzero(~np.isnan(values), axis=axis))
+
+
+def rank_histogram(obs: ArrayLike, fct: ArrayLike, m_axis: int = -1, *, rng: Seed = None) -> Array:
+    """Count the cases with 0, 1, ..., M members below the observation: flat if calibrated.
+
+    Parameters
+    ----------
+    obs, fct, m_axis
+        As in `energyscore.crps_ensemble`. All cases are pooled; those with a NaN are left out.
+    rng : int or numpy.random.Generator, optional
+        Places the observation at random among the members that equal it.
+
+    Returns
+    -------
+    ndarray of int, shape (M + 1,)
+    """
+    points, members, missing = _ensemble(obs, fct, m_axis)
+    below = np.count_nonzero(members < points[..., None], axis=-1)
+    ties = np.count_nonzero(members == points[..., None], axis=-1)
+    ranks = np.asarray(below + np.random.default_rng(rng).integers(ties + 1))
+    return np.bincount(ranks[~missing], minlength=members.shape[-1] + 1)
+
+
+def brier_normal(
+    obs: ArrayLike,
+    mean: ArrayLike,
+    cov: CovarianceLike,
+    *,
+    thresholds: ArrayLike,
+    psd_atol: float = 0.0,
+) -> Floats:
+    """Brier scores (F_i(z) - [obs_i <= z])^2, whose integral over z is the CRPS of variable i.
+
+    `thresholds` holds the T values of z; the other arguments are those of `energyscore.es_normal`.
+    The result has shape (..., d, T).
+    """
+    return _normal(obs, mean, cov, psd_atol).brier(as_thresholds(thresholds))
+
+
+def brier_mixnorm(
+    obs: ArrayLike,
+    means: ArrayLike,
+    covs: CovarianceLike,
+    weights: ArrayLike | None = None,
+    *,
+    thresholds: ArrayLike,
+    psd_atol: float = 0.0,
+) -> Floats:
+    """`brier_normal` for a mixture, with the arguments of `energyscore.es_mixnorm`."""
+    return _mixture(obs, means, covs, weights, psd_atol).brier(as_thresholds(thresholds))
+
+
+def brier_ensemble(
+    obs: ArrayLike, fct: ArrayLike, m_axis: int = -1, *, thresholds: ArrayLike
+) -> Floats:
+    """Brier scores (F(z) - [obs <= z])^2 of the members' distribution F, of shape (..., T).
+
+    Their integral over z is `energyscore.crps_ensemble`, whose arguments these are.
+    """
+    grid = as_thresholds(thresholds)
+    points, members, missing = _ensemble(obs, fct, m_axis)
+    cdf = np.empty((*missing.shape, len(grid)))
+    for index, threshold in enumerate(grid):
+        cdf[..., index] = np.count_nonzero(members <= threshold, axis=-1) / members.shape[-1]
+    cdf[missing] = np.nan
+    return _brier(cdf, points, grid)
+
+
+def _brier(cdf: Floats, obs: Array, thresholds: Floats) -> Floats:
+    """Turn `cdf` into Brier scores, in place."""
+    cdf -= obs[..., None] <= thresholds
+    np.copyto(cdf, np.nan, where=np.isnan(obs)[..., None])
+    return np.square(cdf, out=cdf)
+
+
+def _ensemble(obs: object, fct: object, m_axis: int) -> tuple[Array, Array, Array]:
+    """Observations over the whole batch, members along the last axis, and the cases with a NaN."""
+    cases = Ensembles(obs, fct, m_axis, None, None, fair=False, nan_policy="propagate")
+    points, members = np.broadcast_to(cases.obs[..., 0], cases.shape), cases.fct[..., 0]
+    return points, members, np.asarray(np.isnan(points) | np.isnan(members.min(axis=-1)))
+
+
+class _Marginals:
+    """Observations (..., d), and for each component its weight (..., 1), mean and sd (..., d)."""
+
+    def __init__(self, obs: Array, components: list[tuple[Any, Array, Floats]]) -> None:
+        self.obs = obs
+        self.components = components
+
+    def cdf(self, z: Array, jump: Any) -> Floats:
+        """F at z of shape (..., d, T), with the share `jump` of any point mass at z."""
+        from scipy.special import ndtr
+
+        total = np.zeros((*self.obs.shape, z.shape[-1]))
+        for weight, mean, sd in self.components:
+            with np.errstate(all="ignore"):
+                standard = np.subtract(z, mean[..., None], dtype=float) / sd[..., None]
+            part = ndtr(standard, out=standard)
+            if not sd.all():
+                np.copyto(part, jump, where=(sd[..., None] == 0) & (z == mean[..., None]))
+            total += weight[..., None] * part
+        return np.minimum(total, 1, out=total)
+
+    def pit(self, rng: Seed) -> Floats:
+        has_jumps = not all(sd.all() for _, _, sd in self.components)
+        jump = np.random.default_rng(rng).random((*self.obs.shape, 1)) if has_jumps else 1
+        return self.cdf(self.obs[..., None], jump)[..., 0]
+
+    def brier(self, thresholds: Floats) -> Floats:
+        return _brier(self.cdf(thresholds, 1), self.obs, thresholds)
+
+
+def _normal(obs: object, mean: object, cov: CovarianceLike, psd_atol: float) -> _Marginals:
+    cases = as_gaussians(obs, mean, cov)
+    points = np.broadcast_to(cases.obs, (*cases.shape, cases.cov.dim))
+    return _Marginals(points, [(np.ones(1), cases.mean, _deviations(cases, cov, psd_atol))])
+
+
+def _mixture(
+    obs: object, means: object, covs: CovarianceLike, weights: object, psd_atol: float
+) -> _Marginals:
+    cases = as_mixtures(obs, means, covs, weights)
+    parts = cases.components
+    shares = normalised(cases.weights, "weights")[..., None]
+    # Components first, each array keeping its own batch shape.
+    columns = [
+        np.moveaxis(np.broadcast_to(a, (*a.shape[:-2], cases.count, a.shape[-1])), -2, 0)
+        for a in (shares, parts.mean, _deviations(parts, covs, psd_atol))
+    ]
+    points = np.broadcast_to(parts.obs[..., 0, :], (*cases.shape, parts.cov.dim))
+    return _Marginals(points, list(zip(*columns, strict=True)))
+
+
+def _deviations(cases: Gaussians, given: CovarianceLike, psd_atol: float) -> Floats:
+    """The marginal standard deviations."""
+    # What the scores refuse, such as a Cholesky factor for a covariance, has a harmless diagonal.
+    norm_moment(origin(cases.mean), given, psd_atol=psd_atol, rtol=1e-3)
+    cov = cases.cov
+    var = np.diagonal(cov.matrix, axis1=-2, axis2=-1) if cov.kind == "dense" else cov.variances()
+    if cov.kind == "factor":
+        factor = cov.matrix
+        var = var + np.einsum("...ir,...ir->...i", factor, factor, dtype=float, casting="unsafe")
+    return np.asarray(np.sqrt(np.maximum(var, 0), dtype=float))

@@ -1,0 +1,112 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+import energyscore as es
+
+MEAN, COV, OBS = [0.5, -0.3], [[1.2, 0.4], [0.4, 0.8]], [0.1, 0.2]
+
+
+def crps_by_quadrature(obs, cdf):
+    below = integrate.quad(lambda z: cdf(z) ** 2, -np.inf, obs)[0]
+    return below + integrate.quad(lambda z: (1 - cdf(z)) ** 2, obs, np.inf)[0]
+
+
+@pytest.mark.parametrize(
+    "forecast",
+    [
+        stats.multivariate_normal(MEAN, COV),
+        stats.multivariate_normal(MEAN, stats.Covariance.from_cholesky(np.linalg.cholesky(COV))),
+        stats.multivariate_t(MEAN, COV, df=np.inf),
+    ],
+)
+def test_multivariate_normal(forecast):
+    assert es.score(OBS, forecast) == pytest.approx(0.50593200641461546, rel=1e-14)
+
+
+def test_multivariate_t_with_options():
+    options = {"power": 0.5, "scale": [1, 2], "marginalize": True}
+    obs = [OBS, [np.nan, 1]]
+    scores = es.score(obs, stats.multivariate_t(MEAN, COV, df=4), **options)
+    assert_allclose(scores, es.es_t(obs, MEAN, COV, 4, **options), equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "forecast",
+    [stats.norm(), stats.norm(1, 2), stats.norm(scale=3), stats.t(4, 1, scale=2), stats.t(df=3)],
+)
+def test_univariate_forecasts_get_their_exact_crps(forecast):
+    expected = [crps_by_quadrature(obs, forecast.cdf) for obs in (0.3, -2)]
+    assert_allclose(es.score([0.3, -2], forecast), expected, rtol=1e-8)
+    assert np.shape(es.score(0.3, forecast)) == ()
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_an_array_of_normals_in_any_units(unit):
+    scores = es.score(unit, stats.norm([0, unit], [[unit], [2 * unit]]))
+    assert_allclose(scores, unit * es.crps_normal(1, [0, 1], [[1], [2]]), rtol=1e-13)
+
+
+@pytest.mark.skipif(not hasattr(stats, "Normal"), reason="needs SciPy 1.15")
+def test_random_variable_normal():
+    assert es.score(1, stats.Normal(mu=2, sigma=3)) == pytest.approx(es.crps_normal(1, 2, 3))
+    assert es.score(1, stats.Normal()) == pytest.approx(0.602441357627616)
+
+
+def test_other_distributions_are_simulated():
+    forecast = stats.gamma(2, scale=3)
+    result = es.score(4, forecast, rng=0, full_output=True)
+    assert result.method == "draws"
+    assert abs(result.value - crps_by_quadrature(4, forecast.cdf)) < 4 * result.error
+    assert es.score(4, forecast, rng=0) == result.value
+    assert es.score([[0.2, 0.8]] * 3, stats.dirichlet([1, 2]), draws=100, rng=0).shape == (3,)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_gaussian_mixture_matches_its_own_draws(kind):
+    mixture = pytest.importorskip("sklearn.mixture")
+    iris = pytest.importorskip("sklearn.datasets").load_iris().data
+    # As many components as variables, so that tied and diagonal covariances have one shape.
+    model = mixture.GaussianMixture(4, covariance_type=kind, random_state=0).fit(iris)
+    simulated = es.es_draws(iris[::50], lambda n, _: model.sample(n)[0], draws=200_000, rng=0)
+    assert (np.abs(es.score(iris[::50], model) - simulated.value) < 4 * simulated.error).all()
+
+
+def test_gaussian_mixture_must_be_fitted_on_the_same_columns():
+    pd, mixture = pytest.importorskip("pandas"), pytest.importorskip("sklearn.mixture")
+    data = pd.DataFrame(np.random.default_rng(0).standard_normal((30, 2)), columns=["a", "b"])
+    model = mixture.GaussianMixture()
+    with pytest.raises(ValueError, match="not fitted"):
+        es.score(data, model)
+    assert_allclose(es.score(data, model.fit(data)), es.score(data.to_numpy(), model))
+    swapped = data[["b", "a"]]
+    for obs in (swapped, swapped.iloc[0]):
+        with pytest.raises(ValueError, match="labels"):
+            es.score(obs, model)
+
+
+def test_labels_of_univariate_parameters_are_checked():
+    pd = pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match="labels"):
+        es.score(pd.Series([1, 2], ["a", "b"]), stats.norm(pd.Series([1, 2], ["b", "a"])))
+
+
+def test_scikit_learn_is_not_imported():
+    code = (
+        "import sys, energyscore, scipy.stats; energyscore.score(1, scipy.stats.expon());"
+        "sys.exit('sklearn' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_bad_forecasts():
+    with pytest.raises(TypeError, match="got list"):
+        es.score(OBS, [OBS])
+    with pytest.raises(ValueError, match="negative"):
+        es.score(0, stats.norm(0, -1))
+    with pytest.raises(ValueError, match="one distribution"):
+        es.score([1, 2], stats.gamma([1, 2]))

@@ -1,5 +1,6 @@
 """Exact gradients of the Gaussian energy score and of the norm moment."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from . import _spherical
 from ._core import bindings
 from ._core.rules import rules_for
-from ._inputs.arrays import Array, Floats, as_vectors
+from ._inputs.arrays import Array, Floats, Shape, as_vectors
 from ._inputs.blocks import BadCase, Block, root_block
 from ._inputs.covariance import Covariance
 from ._inputs.defects import explain
@@ -48,6 +49,15 @@ class Gradient(NamedTuple):
     cov: Any
 
 
+def empty_like(shape: Shape, cov: Covariance) -> Covariance:
+    return cov.select(lambda array, core: np.empty(shape + array.shape[-core:]))
+
+
+def empty_gradient(shape: Shape, cov: Covariance) -> Gradient:
+    """Its `cov` is a Covariance of the same kind, whose arrays take the derivatives."""
+    return Gradient(np.empty(shape), np.empty((*shape, cov.dim)), empty_like(shape, cov))
+
+
 def _spherical_block(
     cases: Gaussians, terms: Array, power: float, block: Block, out: Gradient
 ) -> int:
@@ -65,28 +75,60 @@ def _spherical_block(
     return bindings.DIVERGED * bool(diverged.any())
 
 
-def _integrate(
-    cases: Gaussians, terms: Array, settings: Settings, atol: float, block: Block, out: Gradient
-) -> int:
-    """`out.cov` is a Covariance of the same kind, whose arrays take the derivatives."""
-    cov, target = cases.cov.as_diagonal(), out.cov
-    by_matrix, by_var = target.matrix, target.var
-    through_dense = cov.kind == "factor" and is_cheaper_dense(cov) and is_squarable(cov)
-    used = cov
-    if cov.kind == "dense" or through_dense:
-        used = decomposed(cov, atol, block)
-    if through_dense:
-        by_matrix = np.empty((*block.shape, cov.dim, cov.dim))
-    if target.kind == "spherical":
-        by_var = np.empty((*block.shape, cov.dim))
-    diverged = np.empty(block.shape)
+def _run_kernel(
+    cases: Gaussians, terms: Array, power: float, atol: float, block: Block, out: Gradient
+) -> tuple[int, Floats]:
+    """The kernel's flags, and its count of null directions in the cases that they concern."""
+    cov, nullity = cases.cov, np.empty(out.value.shape)
     status, culprit = bindings.gaussian(
-        FORMS[used.kind], cases.obs, cases.mean, used.matrix, used.var, terms,
-        rules_for(settings.power, cov.dim), DEFAULT_RTOL, 0, 0, block.cancel, out.value,
-        by_mean=out.mean, by_matrix=by_matrix, by_var=by_var, diverged=diverged,
+        FORMS[cov.kind], cases.obs, cases.mean, cov.matrix, cov.var, terms,
+        rules_for(power, cov.dim), DEFAULT_RTOL, cov.noise, atol, block.cancel, out.value,
+        None, None, out.mean, out.cov.matrix, out.cov.var, nullity,
     )  # fmt: skip
     if status & bindings.INVALID:
         raise block.bad_case(culprit)
+    return status, nullity
+
+
+def _in_eigenbasis(
+    cases: Gaussians, terms: Array, power: float, block: Block, out: Gradient, nullity: Floats
+) -> int:
+    """Fill in the dense cases that `nullity` marks as near singular, and correct it."""
+    chosen = nullity > 0
+
+    def pick(array: Array, core: int) -> Array:
+        shape = array.shape[-core:]
+        if array.size == math.prod(shape):
+            return array.reshape(shape)
+        return np.asarray(np.broadcast_to(array, chosen.shape + shape)[chosen])
+
+    part = cases.select(pick, (int(chosen.sum()),))
+    spectrum = decomposed(part.cov, np.inf, block)
+    basis = spectrum.matrix
+    shift = (basis @ np.subtract(part.mean, part.obs, dtype=float)[..., None])[..., 0]
+    rotated = Gaussians(origin(shift), shift, spectrum, part.frame, part.shape)
+    found = empty_gradient(part.shape, part.cov)
+    status, nullity[chosen] = _run_kernel(rotated, pick(terms, 1), power, 0, block, found)
+    half = np.swapaxes(basis, -1, -2) @ found.cov.matrix @ (basis / 2)
+    out.cov.matrix[chosen] = half + np.swapaxes(half, -1, -2)
+    out.mean[chosen] = (found.mean[..., None, :] @ basis)[..., 0, :]
+    return status
+
+
+def _integrate(
+    cases: Gaussians, terms: Array, settings: Settings, atol: float, block: Block, out: Gradient
+) -> int:
+    cov, target = cases.cov.as_diagonal(), out.cov
+    through_dense = cov.kind == "factor" and is_cheaper_dense(cov) and is_squarable(cov)
+    used = Gaussians(
+        cases.obs, cases.mean, cov.as_dense() if through_dense else cov, cases.frame, block.shape
+    )
+    if used.cov.kind != target.kind:
+        out = Gradient(out.value, out.mean, empty_like(block.shape, used.cov))
+    status, diverged = _run_kernel(used, terms, settings.power, atol, block, out)
+    if status & bindings.SINGULAR:
+        status |= _in_eigenbasis(used, terms, settings.power, block, out, diverged)
+    by_matrix, by_var = out.cov.matrix, target.var if through_dense else out.cov.var
     if through_dense:
         np.matmul(by_matrix, np.multiply(cov.matrix, 2, dtype=float), out=target.matrix)
         by_var[...] = np.einsum("...ii->...i", by_matrix)
@@ -109,7 +151,7 @@ def _integrate(
     return status
 
 
-def gradient_block(
+def _gradient_block(
     cases: Gaussians, terms: Array, settings: Settings, block: Block, out: Gradient
 ) -> int:
     if not cases.frame:
@@ -135,24 +177,29 @@ def gradient_block(
     return flags
 
 
+def fill_gradient(
+    cases: Gaussians, terms: Array, settings: Settings, parent: Block, out: Gradient
+) -> int:
+    """Fill an `empty_gradient`, and return the kernels' flags."""
+
+    def work(block: Block) -> int:
+        part = Gradient(block(out.value), block(out.mean, 1), out.cov.select(block))
+        with np.errstate(all="ignore"):
+            return _gradient_block(cases.select(block, block.shape), terms, settings, block, part)
+
+    return parent.split(work, cases.shape, 3 * case_ns(cases.cov), 2 * case_doubles(cases.cov))
+
+
 def _differentiate(
     cases: Gaussians, given: Any, terms: Array, settings: Settings, workers: int | None
 ) -> Gradient:
-    cov, shape = cases.cov, cases.shape
-    choose_method(cov, cases.frame, settings)
-    value, by_mean = np.empty(shape), np.empty((*shape, cov.dim))
-    by_cov = cov.select(lambda array, core: np.empty(shape + array.shape[-core:]))
-
-    def work(block: Block) -> int:
-        out = Gradient(block(value), block(by_mean, 1), by_cov.select(block))
-        with np.errstate(all="ignore"):
-            return gradient_block(cases.select(block, block.shape), terms, settings, block, out)
-
+    choose_method(cases.cov, cases.frame, settings)
+    out = empty_gradient(cases.shape, cases.cov)
     try:
-        flags = root_block(workers).split(work, shape, 5 * case_ns(cov), 2 * case_doubles(cov))
+        flags = fill_gradient(cases, terms, settings, root_block(workers), out)
     except BadCase as bad:
-        raise explain(cov, "cov", bad) from None
-    return Gradient(value[()], by_mean, finish_cov_gradient(by_cov, given, flags, settings))
+        raise explain(cases.cov, "cov", bad) from None
+    return Gradient(out.value[()], out.mean, finish_cov_gradient(out.cov, given, flags, settings))
 
 
 def finish_cov_gradient(

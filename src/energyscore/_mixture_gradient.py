@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._core import bindings
-from ._gradient import Gradient, finish_cov_gradient, gradient_block
-from ._inputs.arrays import Floats, Shape, normalised
+from ._gradient import Gradient, empty_gradient, fill_gradient, finish_cov_gradient
+from ._inputs.arrays import Floats, normalised
 from ._inputs.blocks import BadCase, Block, root_block
 from ._inputs.covariance import Covariance, times
 from ._inputs.defects import explain
@@ -48,11 +48,6 @@ class MixtureGradient(NamedTuple):
     weights: Any
 
 
-def _empty_gradient(shape: Shape, cov: Covariance) -> Gradient:
-    by_cov = cov.select(lambda array, core: np.empty(shape + array.shape[-core:]))
-    return Gradient(np.empty(shape), np.empty((*shape, cov.dim)), by_cov)
-
-
 def _select(gradient: Gradient, block: Block) -> Gradient:
     """`block` acts on the axes before K."""
     by_cov = gradient.cov.select(lambda array, core: block(array, core + 1))
@@ -65,15 +60,6 @@ def _cov_arrays(cov: Covariance) -> Iterator[tuple[Floats, tuple[None, ...]]]:
         yield cov.matrix, (None, None)
     if cov.var is not None:
         yield cov.var, (None,)
-
-
-def _moment_gradient(cases: Gaussians, settings: Settings, parent: Block, out: Gradient) -> int:
-    def work(block: Block) -> int:
-        target = Gradient(block(out.value), block(out.mean, 1), out.cov.select(block))
-        with np.errstate(all="ignore"):
-            return gradient_block(cases.select(block, block.shape), MOMENT, settings, block, target)
-
-    return parent.split(work, cases.shape, 5 * case_ns(cases.cov), 2 * case_doubles(cases.cov))
 
 
 def _clipped_components(parts: Gaussians, psd_atol: float, block: Block) -> Covariance:
@@ -93,7 +79,7 @@ def _pair_terms(mixtures: Mixtures, settings: Settings, block: Block, out: Gradi
 
     # X_k - X'_k is sqrt(2) (X_k - mean), and half of its derivative belongs to X'_k.
     centred = Gaussians(parts.mean, parts.mean, cov, parts.frame, parts.shape)
-    flags = _moment_gradient(centred, settings, block, out)
+    flags = fill_gradient(centred, MOMENT, settings, block, out)
     own = 2 ** (settings.power / 2) * weights
     out.value[...] *= own
     for by_cov, core in _cov_arrays(out.cov):
@@ -101,8 +87,8 @@ def _pair_terms(mixtures: Mixtures, settings: Settings, block: Block, out: Gradi
 
     for later, earlier, pairs in component_pairs(parts, cov, None):
         pairs.frame = parts.frame
-        pair = _empty_gradient(pairs.shape, pairs.cov)
-        flags |= _moment_gradient(pairs, settings, block, pair)
+        pair = empty_gradient(pairs.shape, pairs.cov)
+        flags |= fill_gradient(pairs, MOMENT, settings, block, pair)
         # The factor of a pair has the later component's columns first, and the earlier one's last.
         sides = [(later, earlier, 1, slice(cov.rank)), (earlier, later, -1, slice(-cov.rank, None))]
         for this, other, sign, columns in sides:
@@ -137,8 +123,8 @@ def _differentiate(
     cov = parts.cov
     choose_method(cov, parts.frame, settings)
     value, by_obs = np.empty(mixtures.shape), np.empty((*mixtures.shape, cov.dim))
-    own = _empty_gradient(parts.shape, cov)
-    pairs = _empty_gradient((*mixtures.forecasts, count), cov)
+    own = empty_gradient(parts.shape, cov)
+    pairs = empty_gradient((*mixtures.forecasts, count), cov)
 
     def pair_work(block: Block) -> int:
         with np.errstate(all="ignore"):
@@ -153,7 +139,7 @@ def _differentiate(
 
     doubles = 2 * count * case_doubles(cov)
     try:
-        flags = _moment_gradient(parts, settings, root, own)
+        flags = fill_gradient(parts, MOMENT, settings, root, own)
         if value.size:
             flags |= root.split(pair_work, mixtures.forecasts, 2.5 * count * case_ns(cov), doubles)
     except BadCase as bad:

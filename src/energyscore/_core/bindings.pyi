@@ -10,6 +10,7 @@ CLIPPED: int
 DIVERGED: int
 HAS_NAN: int
 TOO_FEW: int
+SINGULAR: int
 DENSE: int
 DENSE_CHOLESKY: int
 DIAGONAL: int
@@ -40,7 +41,7 @@ def gaussian(
     by_mean: Array | None = ...,
     by_matrix: Array | None = ...,
     by_var: Array | None = ...,
-    diverged: Array | None = ...,
+    nullity: Array | None = ...,
 ) -> tuple[int, int]: ...
 def spectrum(
     matrix: Array, noise: float, absolute: float, cancel: Array, values: Array, vectors: Array

@@ -54,6 +54,7 @@ CLIPPED = Status.CLIPPED
 DIVERGED = Status.DIVERGED
 HAS_NAN = Status.HAS_NAN
 TOO_FEW = Status.TOO_FEW
+SINGULAR = Status.SINGULAR
 DENSE = Form.DENSE
 DENSE_CHOLESKY = Form.DENSE_CHOLESKY
 DIAGONAL = Form.DIAGONAL
@@ -153,7 +154,7 @@ def gaussian(
     cnp.ndarray terms, cnp.ndarray rules, double rtol, double noise, double absolute,
     cnp.ndarray cancel, cnp.ndarray value, cnp.ndarray error=None, cnp.ndarray evaluations=None,
     cnp.ndarray by_mean=None, cnp.ndarray by_matrix=None, cnp.ndarray by_var=None,
-    cnp.ndarray diverged=None,
+    cnp.ndarray nullity=None,
 ):
     """Scores, and gradients if by_mean is given. Returns the status and the case at fault."""
     cdef GaussianJob job
@@ -177,7 +178,7 @@ def gaussian(
     job.by_mean = call.rows(by_mean, 1)
     job.by_matrix = call.rows(by_matrix, 2)
     job.by_var = call.rows(by_var, 1)
-    job.diverged = call.rows(diverged, 0)
+    job.nullity = call.rows(nullity, 0)
     job.batch.workspace = call.allocate(
         kernels.gaussian_workspace(&job) if plain else kernels.gradient_workspace(&job)
     )

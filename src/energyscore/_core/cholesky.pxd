@@ -5,7 +5,7 @@ Matrices are packed lower triangles with one node in each lane.
 
 from .jobs cimport cancelled
 from .laplace cimport DIAGONAL_RUN, Transform, compound, finish
-from .quadrature cimport NODE_VECTORS, Nodes, node
+from .panels cimport NODE_VECTORS, Nodes, node
 from .simd cimport clear, dot, one, select, splat, vec, vmax, vmin, vsqrt, zero
 
 

@@ -2,11 +2,22 @@
 
 from libc.math cimport ilogb, ldexp, pow, sqrt
 
-from .quadrature cimport NODE_VECTORS
-from .simd cimport low_bits_as_exponent, select, splat, vec, vlog, vmax, vmin, vsqrt, zero
+from .panels cimport NODE_VECTORS
+from .simd cimport (
+    at, bits, lanes, low_bits_as_exponent, mask, one, pop_lane, select, splat, vec, vlog, vmax,
+    vmin, vsqrt, zero,
+)
 
 
 cdef extern from *:
+    """
+    // From tools/fit_expm1.py.
+    static const double EXPM1_POLYNOMIAL[10] = {
+        0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065,
+        0.0013888888917196719, 0.00019841269863040545, 2.4801521322368692e-05,
+        2.7557268480310024e-06, 2.7620075879983367e-07, 2.5100375832561234e-08};
+    """
+    const double[10] EXPM1_POLYNOMIAL
     # Adding 1.5 * 2^52 rounds to an integer, which then stands in the low bits. The 1023 is the
     # exponent bias.
     const double ROUNDER "(0x1.8p52 + 1023)"
@@ -22,38 +33,42 @@ cdef extern from *:
     const double SAFE_RANGE "0x1p50"
 
 
-cdef inline vec reduce_exp(vec x, vec* power_of_two) noexcept nogil:
-    """The r, at most log(2) / 2 in size, for which exp(x) = power_of_two exp(r)."""
+cdef inline vec split_exp(vec x, vec* power_of_two) noexcept nogil:
+    """The integer k nearest to x / log 2, and 2^k."""
     cdef vec rounded = x * LOG2_E + ROUNDER
-    cdef vec k = rounded - ROUNDER
     power_of_two[0] = low_bits_as_exponent(rounded)
-    return x - k * LOG2_HIGH - k * LOG2_LOW
+    return rounded - ROUNDER
 
 
 cdef inline vec small_expm1(vec r) noexcept nogil:
-    """Taylor's series to r^13, by Estrin's scheme: the core is bound by latency."""
-    cdef vec r2 = r * r
-    cdef vec r4 = r2 * r2
-    cdef vec low = (r * (1.0 / 120) + 1.0 / 24) * r2 + (r * (1.0 / 6) + 0.5)
-    cdef vec middle = (r * (1.0 / 362880) + 1.0 / 40320) * r2 + (r * (1.0 / 5040) + 1.0 / 720)
-    cdef vec high = (r * (1.0 / 6227020800.0) + 1.0 / 479001600) * r2 + (
-        r * (1.0 / 39916800) + 1.0 / 3628800
-    )
-    return ((high * r4 + middle) * r4 + low) * r2 + r
+    """For r up to log(2) / 2 in size. Two chains halve the latency of Horner's scheme."""
+    cdef vec square = r * r
+    cdef vec even = splat(EXPM1_POLYNOMIAL[8])
+    cdef vec odd = splat(EXPM1_POLYNOMIAL[9])
+    cdef int k
+    for k in range(6, -1, -2):
+        even = even * square + EXPM1_POLYNOMIAL[k]
+        odd = odd * square + EXPM1_POLYNOMIAL[k + 1]
+    return (odd * r + even) * square + r
 
 
 cdef inline vec vexp(vec x) noexcept nogil:
     cdef vec scale
-    cdef vec r = reduce_exp(vmax(x, splat(-EXP_RANGE)), &scale)
-    return scale * small_expm1(r) + scale
+    x = vmax(x, splat(-EXP_RANGE))
+    cdef vec k = split_exp(x, &scale)
+    return scale * small_expm1(x - k * LOG2_HIGH - k * LOG2_LOW) + scale
 
 
 cdef inline void expm1_each(vec* x, int count) noexcept nogil:
-    """In place, on up to NODE_VECTORS vectors; stage by stage, so that their latencies overlap."""
+    """In place, on up to NODE_VECTORS vectors; stage by stage, so that their latencies overlap.
+
+    For x <= 0, where the rounding of k log 2 is damped by 2^k.
+    """
     cdef vec[NODE_VECTORS] scale
     cdef int j
     for j in range(count):
-        x[j] = reduce_exp(vmax(x[j], splat(-EXPM1_RANGE)), &scale[j])
+        x[j] = vmax(x[j], splat(-EXPM1_RANGE))
+        x[j] = x[j] - split_exp(x[j], &scale[j]) * (LOG2_HIGH + LOG2_LOW)
     for j in range(count):
         x[j] = scale[j] * small_expm1(x[j]) + (scale[j] - 1.0)
 
@@ -85,6 +100,17 @@ cdef inline double power_of(double x, double exponent) noexcept nogil:
     return x if exponent == 1 or x == 1 else pow(x, exponent)
 
 
+cdef inline vec power_each(vec x, double exponent, mask wanted) noexcept nogil:
+    """Unlike `vpow`, good to the last digit however large the logarithm."""
+    if exponent == 0.5 or exponent == 1:
+        return vpow(x, exponent)
+    cdef int lane, left = bits(wanted & ~(x == 1.0))
+    while left:
+        lane = pop_lane(&left)
+        lanes(&x)[lane] = pow(at(x, lane), exponent)
+    return x
+
+
 cdef inline double nearest_unit(double length) noexcept nogil:
     """A power of two near a positive, finite `length`. Its inverse is finite."""
     return ldexp(1, min(max(ilogb(length), -1000), 1000))
@@ -102,3 +128,13 @@ cdef inline double unit_of_variance(double variance) noexcept nogil:
     if 1 / (SAFE_RANGE * SAFE_RANGE) < variance < SAFE_RANGE * SAFE_RANGE or not variance > 0:
         return 1
     return ldexp(1, min(max(ilogb(variance) // 2, -500), 500))
+
+
+cdef inline vec units_of(vec size, double (*unit)(double) noexcept nogil) noexcept nogil:
+    """Either of the above, in each lane."""
+    cdef vec units = one()
+    cdef int lane, left = bits((size > 0.0) & ((size <= 1 / SAFE_RANGE) | (size >= SAFE_RANGE)))
+    while left:
+        lane = pop_lane(&left)
+        lanes(&units)[lane] = unit(at(size, lane))
+    return units

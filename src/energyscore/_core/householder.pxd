@@ -8,8 +8,8 @@ vectorised along its rows.
 
 from .jobs cimport cancelled
 from .simd cimport (
-    LANES, clear, dot, lane_sum, lanes, one, select, splat, vec, vectors_for, vsqrt, with_sign,
-    zero,
+    LANES, at, carve, clear, dot, first_lanes, lane_sum, lanes, one, select, splat, vec,
+    vectors_for, vsqrt, with_sign, zero,
 )
 
 
@@ -27,6 +27,12 @@ cdef struct Band:
     Py_ssize_t dim
     vec* diagonal
     vec* off
+    vec* betas  # of the reflectors that made them
+
+
+cdef inline Band carve_band(vec** free, Py_ssize_t dim) noexcept nogil:
+    cdef vec* entries = carve(free, 3 * dim + 2)
+    return Band(dim, entries, entries + dim, entries + 2 * dim + 1)
 
 
 cdef struct Reflections:
@@ -98,9 +104,7 @@ cdef inline void advance(Reflections* r, Py_ssize_t count, vec beta, vec u_dot_p
         r.v[j] = r.u[j]
 
 
-cdef inline void reduce_lanes(
-    vec* matrix, Band* band, vec* betas, vec* scratch
-) noexcept nogil:
+cdef inline void reduce_lanes(vec* matrix, Band* band, vec* scratch) noexcept nogil:
     """Reduce the lower triangles in `matrix`, (dim + 1) x dim with the shift as its last row.
 
     Row n is left holding the reflector that eliminated it. `scratch` holds 3 dim vectors.
@@ -108,9 +112,7 @@ cdef inline void reduce_lanes(
     cdef Py_ssize_t dim = band.dim
     cdef Reflections r = Reflections(scratch, scratch + dim, NULL, scratch + 2 * dim)
     cdef Reflector h
-    cdef vec* rows[ROW_BUNDLE]
-    cdef vec[ROW_BUNDLE] dots
-    cdef Py_ssize_t n, first, i, j, k
+    cdef Py_ssize_t n, j
     clear(scratch, 2 * dim)
     for n in range(dim, -1, -1):
         r.u = matrix + n * dim
@@ -123,17 +125,26 @@ cdef inline void reduce_lanes(
         h = reflector(dot(r.u, r.u, n - 1), r.u[n - 1])
         r.u[n - 1] = h.last
         band.off[n] = h.image
-        betas[n] = h.beta
-        first = n % ROW_BUNDLE
-        for i in range(first):
-            finish_row(matrix + i * dim, &r, 0, i, zero())
-        for i from first <= i < n by ROW_BUNDLE:
-            for k in range(ROW_BUNDLE):
-                rows[k] = matrix + (i + k) * dim
-            update_and_multiply(rows, i, &r, r.v + i, r.w + i, r.u + i, dots)
-            for k in range(ROW_BUNDLE):
-                finish_row(rows[k], &r, i, i + k, dots[k])
-        advance(&r, n, h.beta, dot(r.u, r.p, n))
+        band.betas[n] = h.beta
+        sweep_lanes(matrix, dim, &r, n, h.beta)
+
+
+cdef inline void sweep_lanes(
+    vec* matrix, Py_ssize_t dim, Reflections* r, Py_ssize_t n, vec beta
+) noexcept nogil:
+    """Apply the pending update to the first n rows, and make the reflector r.u the next."""
+    cdef vec* rows[ROW_BUNDLE]
+    cdef vec[ROW_BUNDLE] dots
+    cdef Py_ssize_t i, k, first = <size_t> n % ROW_BUNDLE
+    for i in range(first):
+        finish_row(matrix + i * dim, r, 0, i, zero())
+    for i from first <= i < n by ROW_BUNDLE:
+        for k in range(ROW_BUNDLE):
+            rows[k] = matrix + (i + k) * dim
+        update_and_multiply(rows, i, r, r.v + i, r.w + i, r.u + i, dots)
+        for k in range(ROW_BUNDLE):
+            finish_row(rows[k], r, i, i + k, dots[k])
+    advance(r, n, beta, dot(r.u, r.p, n))
 
 
 cdef inline void finish_row(
@@ -161,12 +172,17 @@ cdef inline Py_ssize_t row_offset(Py_ssize_t i) noexcept nogil:
     return (block + 1) * (LANES * block // 2 + <size_t> i % LANES)
 
 
+cdef inline Py_ssize_t padded_triangle(Py_ssize_t rows) noexcept nogil:
+    """The vectors in a matrix laid out by row_offset."""
+    return row_offset(vectors_for(rows) * LANES)
+
+
 cdef inline void reduce_rows(
     vec* matrix, const double* shift, Band* band, int lane, vec* scratch, const int* cancel
 ) noexcept nogil:
     """Reduce one matrix, laid out by row_offset and padded with zeros, into one lane of `band`.
 
-    `scratch` holds four padded rows.
+    Row n, up to `dim`, is left holding its reflector. `scratch` holds four padded rows.
     """
     cdef Py_ssize_t dim = band.dim
     cdef Py_ssize_t width = vectors_for(dim)
@@ -177,13 +193,13 @@ cdef inline void reduce_rows(
     cdef Reflector h
     cdef vec* entries
     cdef vec last
-    cdef Py_ssize_t n, i, j, count, bundles
+    cdef Py_ssize_t n, j, count
     clear(scratch, 3 * width)
     for j in range(dim):
         u[j] = shift[j]
     for n in range(dim, -1, -1):
+        entries = matrix + row_offset(n)
         if n < dim:
-            entries = matrix + row_offset(n)
             for j in range(n // LANES + 1):
                 r.u[j] = entries[j] - r.w[j] * lanes(r.v)[n] - r.v[j] * lanes(r.w)[n]
             lanes(band.diagonal + n)[lane] = u[n]
@@ -194,14 +210,26 @@ cdef inline void reduce_rows(
         for j in range(n - 1, count * LANES):
             u[j] = 0
         h = reflector(splat(lane_sum(dot(r.u, r.u, count))), last)
-        u[n - 1] = lanes(&h.last)[0]
-        lanes(band.off + n)[lane] = lanes(&h.image)[0]
-        clear(r.p, count)
-        bundles = (n + ROW_BUNDLE - 1) // ROW_BUNDLE
-        for i in range(bundles):
-            # Alternate passes run backwards, to start with what the cache still holds.
-            multiply_bundle(matrix, &r, (bundles - 1 - i if n % 2 else i) * ROW_BUNDLE)
-        advance(&r, count, h.beta, splat(lane_sum(dot(r.u, r.p, count))))
+        u[n - 1] = at(h.last, 0)
+        lanes(band.off + n)[lane] = at(h.image, 0)
+        lanes(band.betas + n)[lane] = at(h.beta, 0)
+        sweep_rows(matrix, &r, n, n % 2, h.beta)
+        # Rows that are done take no more updates.
+        r.w[count - 1] = select(first_lanes(n - (count - 1) * LANES), r.w[count - 1], zero())
+        for j in range(count):
+            entries[j] = r.u[j]
+
+
+cdef inline void sweep_rows(
+    vec* matrix, Reflections* r, Py_ssize_t n, bint backwards, vec beta
+) noexcept nogil:
+    """As `sweep_lanes`. Alternate sweeps run backwards, to start with what the cache holds."""
+    cdef Py_ssize_t i, count = vectors_for(n)
+    cdef Py_ssize_t bundles = (n + ROW_BUNDLE - 1) // ROW_BUNDLE
+    clear(r.p, count)
+    for i in range(bundles):
+        multiply_bundle(matrix, r, (bundles - 1 - i if backwards else i) * ROW_BUNDLE)
+    advance(r, count, beta, splat(lane_sum(dot(r.u, r.p, count))))
 
 
 cdef inline void multiply_bundle(
@@ -223,24 +251,3 @@ cdef inline void multiply_bundle(
         entry = rows[k][block] - v[k] * r.w[block] - w[k] * r.v[block]
         rows[k][block] = entry
         lanes(r.p)[first + k] += lane_sum(dots[k] + entry * r.u[block])
-
-
-cdef inline void accumulate_reflectors(
-    const vec* matrix, const vec* betas, Py_ssize_t dim, vec* basis
-) noexcept nogil:
-    """Form the columns of Q, as rows of `basis`, from what reduce_lanes left."""
-    cdef Py_ssize_t n, i, j
-    cdef const vec* u
-    cdef vec* column
-    cdef vec along
-    clear(basis, dim * dim)
-    for i in range(dim):
-        column = basis + i * dim
-        column[i] = one()
-    for n in range(2, dim + 1):
-        u = matrix + n * dim
-        for i in range(n):
-            column = basis + i * dim
-            along = dot(column, u, n) * betas[n]
-            for j in range(n):
-                column[j] = column[j] - u[j] * along

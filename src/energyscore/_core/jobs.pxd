@@ -5,12 +5,14 @@ cdef enum Status:
     # Flags. A kernel stops at the first of these two:
     INVALID = 1  # not a covariance, or a negative variance
     CANCELLED = 2
+    FATAL = INVALID | CANCELLED
     # and carries on after these:
     NOT_CONVERGED = 4
     CLIPPED = 8  # a negative eigenvalue too large to ignore was set to zero
     DIVERGED = 16  # a gradient does not exist
     HAS_NAN = 32
     TOO_FEW = 64  # the estimator needs two members
+    SINGULAR = 128  # a dense covariance needs its eigenbasis for the gradient
 
 
 cdef enum Form:
@@ -18,7 +20,7 @@ cdef enum Form:
     DENSE  # covariance, -
     DENSE_CHOLESKY  # the same, factored whole at every node
     DIAGONAL  # -, variances
-    SPECTRAL  # eigenvectors as rows, eigenvalues
+    SPECTRAL  # eigenvectors as rows, eigenvalues; a gradient is in that basis and needs no rows
     LOW_RANK  # factor, variances
 
 
@@ -55,7 +57,7 @@ cdef inline bint is_constant(const Rows* rows) noexcept nogil:
 
 
 cdef struct Panel:
-    # Mirrors _rules.PANEL, which explains the fields.
+    # Mirrors rules.PANEL, which explains the fields.
     double[NODES] node
     double[3][NODES] weight
     double[3] limit_weight
@@ -66,7 +68,7 @@ cdef struct Panel:
 
 
 cdef struct Rules:
-    # Mirrors _rules.RULES.
+    # Mirrors rules.RULES.
     Panel whole
     Panel head
     Panel[STEP_WIDTHS] steps
@@ -85,6 +87,11 @@ cdef struct Batch:
 
 cdef inline bint cancelled(const int* flag) noexcept nogil:
     return flag != NULL and (<const volatile int*> flag)[0]
+
+
+cdef inline int refuse(Batch* batch, Py_ssize_t case) noexcept nogil:
+    batch.culprit = case
+    return INVALID
 
 
 cdef struct Tolerance:
@@ -111,7 +118,7 @@ cdef struct GaussianJob:
     Rows by_mean  # gradients
     Rows by_matrix
     Rows by_var
-    Rows diverged
+    Rows nullity  # of the cases that are DIVERGED or SINGULAR, and zero for the rest
 
 
 cdef struct Blend:

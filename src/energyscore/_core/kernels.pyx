@@ -10,9 +10,9 @@ from .gaussian cimport gaussian, gaussian_workspace
 from .gradient cimport gradient, gradient_workspace
 from .jobs cimport Kernels
 from .kummer cimport kummer
-from .matrices cimport spectrum, spectrum_workspace
 from .members cimport ensemble_workspace
 from .sampled cimport sampled
+from .spectrum cimport spectrum, spectrum_workspace
 from .variogram cimport variogram
 
 cdef Kernels kernels = Kernels(

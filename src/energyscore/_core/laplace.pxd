@@ -4,7 +4,7 @@ It is D exp(-t q), with D = det(I + 2tS)^(-1/2) and q = m'(I + 2tS)^-1 m. Every 
 the growth det - 1, built from non-negative terms, so 1 - D is never formed by subtraction.
 """
 
-from .quadrature cimport NODE_VECTORS, Nodes, node, unrolled
+from .panels cimport NODE_VECTORS, Nodes, node, unrolled
 from .simd cimport LANES, one, splat, vec, vmin, vsqrt, zero
 
 
@@ -44,19 +44,17 @@ cdef inline void finish(
     Stage by stage, so that the long latencies of different vectors overlap.
     """
     cdef vec[NODE_VECTORS] root, shared
-    cdef vec det, inverse
+    cdef vec central
     cdef int j
     for j in range(vectors):
         root[j] = vsqrt(growth[j] + 1.0)
     for j in range(vectors):
-        det = growth[j] + 1.0
-        shared[j] = one() / (det * (det + root[j]))
+        shared[j] = one() / (growth[j] + 1.0 + root[j])
     for j in range(vectors):
-        det = growth[j] + 1.0
-        inverse = shared[j] * (det + root[j])
-        out.central[j] = root[j] * inverse
-        out.deficit[j] = growth[j] * det * shared[j]
-        out.quadratic[j] = numerator[j] * inverse
+        central = root[j] * shared[j] + shared[j]
+        out.central[j] = central
+        out.deficit[j] = growth[j] * shared[j]
+        out.quadratic[j] = numerator[j] * central * central
 
 
 cdef struct Tridiagonal:
@@ -64,7 +62,8 @@ cdef struct Tridiagonal:
     Py_ssize_t dim
     const double* pivot
     const double* coupling  # squared off-diagonal entry over the pivot before it
-    double shift_squared
+    const double* off  # as in Band; the last is m
+    const double* shift_squared
 
 
 cdef inline void factor_tridiagonal(
@@ -92,7 +91,7 @@ cdef inline void factor_tridiagonal(
             rest[j] = partial + 1.0
             growth[j] = capped(twice_t[j] * pivot * minor[j] + partial)
     for j in range(vectors):
-        minor[j] = minor[j] * matrix.shift_squared
+        minor[j] = minor[j] * matrix.shift_squared[0]
     finish(out, growth, minor, vectors)
 
 
@@ -176,25 +175,3 @@ cdef inline void evaluate_diagonal(
     const void* form, const Nodes* nodes, Transform* out
 ) noexcept nogil:
     unrolled(nodes.vectors, factor_diagonal, <const Diagonal*> form, nodes, out)
-
-
-cdef struct SharedDiagonal:
-    # A diagonal covariance whose transform at one set of nodes is known already.
-    Diagonal diagonal
-    Nodes nodes
-    Transform transform  # without q
-    const vec* quadratic
-
-
-cdef inline void evaluate_shared(
-    const void* form, const Nodes* nodes, Transform* out
-) noexcept nogil:
-    cdef const SharedDiagonal* shared = <const SharedDiagonal*> form
-    cdef int j
-    if nodes.panel != shared.nodes.panel or nodes.scale != shared.nodes.scale:
-        evaluate_diagonal(&shared.diagonal, nodes, out)
-        return
-    for j in range(NODE_VECTORS):
-        out.central[j] = shared.transform.central[j]
-        out.deficit[j] = shared.transform.deficit[j]
-        out.quadratic[j] = shared.quadratic[j]

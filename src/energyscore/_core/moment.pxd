@@ -1,15 +1,16 @@
-"""From a Laplace transform to a score: the integrand, its scales and its units."""
+"""From Laplace transforms to scores, one in each lane: the integrand, its scales and units."""
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, sqrt
 
-from .elementary cimport expm1_each, power_of
-from .jobs cimport FEW_DIMENSIONS, Blend, Rules
+from .elementary cimport expm1_each, power_each
+from .jobs cimport FEW_DIMENSIONS, Rules
 from .laplace cimport Evaluator, Transform
-from .quadrature cimport (
-    NODE_VECTORS, Estimate, Integrand, Nodes, Samples, integrate, node, unrolled,
+from .panels cimport NODE_VECTORS, Integrands, Nodes, Samples, last_sample, unrolled
+from .quadrature cimport Estimate, integrate
+from .simd cimport (
+    LANES, any_lane, at, is_nan, load, mask, one, select, splat, vec, vlog1p, vmax, vmin, zero,
 )
-from .simd cimport LANES, lanes, splat, vec, vlog1p, vmin
 
 
 cdef extern from *:
@@ -39,163 +40,203 @@ cdef enum:
     SOME_DIMENSIONS = 12
 
 
-cdef struct Normal:
-    # N(m, S), with S in units of cov_unit^2 and m in units of shift_unit.
-    Evaluator evaluate
-    const void* form
+cdef struct Normals:
+    # One N(m, S) in each lane, with S in units of cov_unit^2 and m in units of shift_unit.
+    Evaluator[LANES] evaluate
+    const void* form[LANES]
     Py_ssize_t dim
-    double cov_unit
-    double trace
-    double floor  # at most the smallest eigenvalue
-    double shift_unit
-    double shift_squared
-    bint shared  # the evaluator knows the transform at the nodes of SHARED_SIZE
-    bint cancels  # the evaluator subtracts, so it resolves eigenvalues only to eps tr S
+    vec cov_unit
+    vec trace
+    vec floor  # at most the smallest eigenvalue
+    vec shift_unit
+    vec shift_squared
+    bint shared  # the evaluators know the transform at the nodes of SHARED_SIZE
+    bint cancels  # the evaluators subtract, so they resolve eigenvalues only to eps tr S
+
+
+cdef inline void start_normals(Normals* normals, Py_ssize_t dim) noexcept nogil:
+    normals.dim = dim
+    normals.cov_unit = normals.trace = normals.floor = one()
+    normals.shift_unit = normals.shift_squared = one()
+    normals.shared = normals.cancels = False
+
+
+cdef struct Blends:
+    # A Blend in each lane.
+    vec central
+    vec shift
+    vec df
 
 
 cdef struct Blended:
-    # The integrand's context. Its t is in the units of the larger of S and m.
-    const Normal* normal
-    Blend blend
-    double cov_weight
-    double shift_weight
-    double exponent  # of Student's factor; zero for a Gaussian
+    # The integrands' context. Their t is in `unit`, that of the larger of S and m.
+    const Normals* normals
+    Blends blend
+    vec unit
+    vec cov_weight
+    vec shift_weight
+    vec exponent  # of Student's factor; zero for a Gaussian
 
 
-cdef inline void sample_blend(const void* context, const Nodes* nodes, Samples* out) noexcept nogil:
-    cdef const Blended* f = <const Blended*> context
-    cdef Nodes weighted = Nodes(nodes.panel, nodes.scale * f.cov_weight, nodes.vectors)
-    cdef Transform transform
-    f.normal.evaluate(f.normal.form, &weighted, &transform)
-    unrolled(nodes.vectors, blend_transform, f, nodes, &transform, out)
+cdef inline void weigh(Blended* f, const Normals* normals, const Blends* blend) noexcept nogil:
+    """Bring S and m to one unit."""
+    cdef mask same = (normals.cov_unit == normals.shift_unit) | (normals.shift_squared == 0.0)
+    cdef vec ratio
+    f[0] = Blended(normals, blend[0], normals.cov_unit, one(), one(), zero())
+    if any_lane(~same):
+        f.unit = select(normals.trace == 0.0, zero(), normals.cov_unit)
+        f.unit = select(same, normals.cov_unit, vmax(f.unit, normals.shift_unit))
+        ratio = vmin(normals.cov_unit / f.unit, one())
+        f.cov_weight = ratio * ratio
+        ratio = select(same, one(), normals.shift_unit / f.unit)
+        f.shift_weight = ratio * ratio
+
+
+cdef inline void transform_at(const Blended* f, const Nodes* nodes, Transform* out) noexcept nogil:
+    cdef Nodes weighted = nodes[0]
+    weighted.scale *= at(f.cov_weight, nodes.lane)
+    f.normals.evaluate[nodes.lane](f.normals.form[nodes.lane], &weighted, out)
+
+
+cdef inline int log_factors(
+    int vectors, const Blended* f, const Nodes* nodes, const Transform* transform, vec* out
+) noexcept nogil:
+    """Set `out` to -t q, and return the severity of the singularities.
+
+    They reach further where many coincide, or where a shift makes one essential.
+    """
+    cdef double scale = -nodes.scale * at(f.shift_weight, nodes.lane)
+    cdef Py_ssize_t dim = f.normals.dim
+    cdef int j
+    for j in range(vectors):
+        out[j] = load(nodes.panel.node + j * LANES) * scale * transform.quadratic[j]
+    cdef bint outlying = (
+        -scale * nodes.panel.node[vectors * LANES - 1] * last_sample(transform.quadratic, nodes)
+        > OUTLYING + dim
+    )
+    return max(2 * (outlying | (dim > SOME_DIMENSIONS)), <int> (dim > FEW_DIMENSIONS))
 
 
 cdef inline void blend_transform(
     int vectors, const Blended* f, const Nodes* nodes, const Transform* transform, Samples* out
 ) noexcept nogil:
     cdef vec[NODE_VECTORS] log_factor
-    cdef Blend blend = f.blend
+    cdef double central = at(f.blend.central, nodes.lane)
+    cdef double shift = at(f.blend.shift, nodes.lane)
+    cdef double exponent = at(f.exponent, nodes.lane)
     cdef vec lost
     cdef int j
-    for j in range(vectors):
-        log_factor[j] = node(nodes, j) * -f.shift_weight * transform.quadratic[j]
-    out.severity = severity(f.normal.dim, last_exponent(f, nodes, transform))
-    if f.exponent:
+    out.severity = log_factors(vectors, f, nodes, transform, log_factor)
+    if exponent:
         for j in range(vectors):
-            log_factor[j] = log_student_factor(log_factor[j], f.blend.df, f.exponent)
+            log_factor[j] = log_student_factor(log_factor[j], at(f.blend.df, nodes.lane), exponent)
     expm1_each(log_factor, vectors)
     for j in range(vectors):
-        lost = log_factor[j] * blend.shift
-        out.value[j] = transform.deficit[j] * blend.central - transform.central[j] * lost
-        out.envelope[j] = transform.central[j] * (lost + (2 * blend.shift - blend.central))
-
-
-cdef inline double last_exponent(
-    const Blended* f, const Nodes* nodes, const Transform* transform
-) noexcept nogil:
-    """t q at the last node."""
-    cdef int last = nodes.vectors * LANES - 1
-    return nodes.scale * nodes.panel.node[last] * f.shift_weight * lanes(transform.quadratic)[last]
+        lost = log_factor[j] * shift
+        out.value[j] = transform.deficit[j] * central - transform.central[j] * lost
+        out.envelope[j] = transform.central[j] * (lost + (2 * shift - central))
 
 
 cdef inline vec log_student_factor(vec minus_tq, double df, double exponent) noexcept nogil:
     return vlog1p(vmin(minus_tq * (-2 / df), splat(1e300))) * exponent
 
 
-cdef inline double weigh(Blended* f, bint with_shift) noexcept nogil:
-    """Bring S and m to one unit, and return it."""
-    cdef const Normal* normal = f.normal
-    f.cov_weight = 1
-    f.shift_weight = with_shift
-    if normal.cov_unit == normal.shift_unit or not with_shift or normal.shift_squared == 0:
-        return normal.cov_unit
-    if normal.trace == 0:
-        return normal.shift_unit
-    cdef double unit = max(normal.cov_unit, normal.shift_unit)
-    f.cov_weight = (normal.cov_unit / unit) * (normal.cov_unit / unit)
-    f.shift_weight = (normal.shift_unit / unit) * (normal.shift_unit / unit)
-    return unit
+cdef inline void sample_in_turn(
+    int vectors, const Blended* f, const Nodes* nodes, int count, Samples* out
+) noexcept nogil:
+    """The divider works on one transform while the multipliers blend the one before it."""
+    cdef Transform[2] transforms
+    cdef int i
+    transform_at(f, nodes, transforms)
+    for i in range(count):
+        if i + 1 < count:
+            transform_at(f, nodes + i + 1, transforms + (~i & 1))
+        blend_transform(vectors, f, nodes + i, transforms + (i & 1), out + i)
 
 
-cdef inline int severity(Py_ssize_t dim, double half_mahalanobis) noexcept nogil:
-    """Singularities reach further where many coincide, or where a shift makes one essential."""
-    if dim > SOME_DIMENSIONS or half_mahalanobis > OUTLYING + dim:
-        return 2
-    return dim > FEW_DIMENSIONS
+cdef inline void sample_blend(
+    const void* context, const Nodes* nodes, int count, Samples* out
+) noexcept nogil:
+    unrolled(nodes.vectors, sample_in_turn, <const Blended*> context, nodes, count, out)
 
 
 cdef inline Estimate integrate_blend(
-    const Rules* rules, const Blended* f, double unit, double rtol
+    const Rules* rules, const Blended* f, mask wanted, double rtol
 ) noexcept nogil:
-    cdef const Normal* normal = f.normal
-    cdef double spread = f.cov_weight * normal.trace
-    cdef double shift = f.shift_weight * normal.shift_squared
-    # Student's factor has a singularity at t = -df / (2 |m|^2).
-    cdef double size = spread + (shift * max(1.0, 2 / f.blend.df) if f.exponent else shift)
-    cdef bint hopeless = normal.dim <= FEW_DIMENSIONS + 1 and normal.floor < HOPELESS * normal.trace
-    if normal.shared and size <= 2 * SHARED_SIZE * spread:
-        size = SHARED_SIZE * spread
-    cdef Integrand integrand = Integrand(
-        sample_blend, f, f.blend.central, 1 / size, f.cov_weight * normal.floor,
-        4 * DBL_EPSILON * size if normal.cancels else 0,
+    cdef const Normals* normals = f.normals
+    cdef vec spread = f.cov_weight * normals.trace
+    cdef vec shift = f.shift_weight * normals.shift_squared
+    cdef vec size = spread + shift
+    if any_lane(f.exponent < 0.0):  # Student's factor has a singularity at t = -df / (2 |m|^2)
+        size = select(f.exponent < 0.0, vmax(size, spread + (shift + shift) / f.blend.df), size)
+    if normals.shared:
+        size = select(size <= spread * (2 * SHARED_SIZE), spread * SHARED_SIZE, size)
+    cdef mask hopeful = wanted
+    if normals.dim <= FEW_DIMENSIONS + 1 and rtol <= LOOSE_RTOL:
+        hopeful = (normals.floor > normals.trace * HOPELESS) | (shift > spread * FAR)
+    cdef Integrands integrands = Integrands(
+        sample_blend, f, f.blend.central, one() / size, f.cov_weight * normals.floor,
+        size * (4 * DBL_EPSILON * normals.cancels),
     )
     cdef double rounding = ROUNDING if rules.power == 1 else POWER_ROUNDING
     cdef double margin = TIGHT_MARGIN if rtol < LOOSE_RTOL else LOOSE_MARGIN
-    cdef Estimate estimate = integrate(
-        rules, &integrand, max(rtol - rounding, ROUNDING / 8) / margin,
-        not hopeless or rtol > LOOSE_RTOL or shift > FAR * spread,
+    cdef vec units = power_each(size, rules.power / 2, wanted) * power_each(
+        f.unit, rules.power, wanted
     )
-    estimate.error *= margin
-    cdef double units = power_of(size, rules.power / 2) * power_of(unit, rules.power)
-    estimate.error += (rounding + DBL_EPSILON / 4 * sqrt(<double> normal.dim)) * estimate.value
-    estimate.converged &= rtol > rounding
-    estimate.value *= units
-    estimate.error *= units
+    cdef Estimate estimate = integrate(
+        rules, &integrands, wanted, hopeful, max(rtol - rounding, ROUNDING / 8) / margin
+    )
+    estimate.converged &= rtol > rounding or not any_lane(wanted)
+    rounding += DBL_EPSILON / 4 * sqrt(<double> normals.dim)
+    estimate.error = select(
+        wanted, (estimate.error * margin + estimate.value * rounding) * units, zero()
+    )
+    estimate.value = select(wanted, estimate.value * units, zero())
     return estimate
 
 
 cdef inline Estimate moment(
-    const Rules* rules, const Normal* normal, const Blend* blend, double rtol
+    const Rules* rules, const Normals* normals, const Blends* blend, mask live, double rtol
 ) noexcept nogil:
     """shift E|Z|^p - (shift - central) E|Z - m|^p, or its counterpart for Student's t."""
-    cdef double half_power = rules.power / 2
-    cdef Blended f = Blended(
-        normal, blend[0], 1, 1, half_power - blend.df / 2 if blend.df < GAUSSIAN_DF else 0
+    cdef Blended f
+    weigh(&f, normals, blend)
+    f.exponent = select(blend.df < GAUSSIAN_DF, blend.df * -0.5 + rules.power / 2, zero())
+    cdef vec check = blend.central + blend.shift + normals.trace + normals.shift_squared
+    cdef mask regular = live & (check < INFINITY) & (blend.shift > 0.0) & (normals.trace > 0.0)
+    cdef mask far = regular & (blend.df >= rules.power + SPLIT_MARGIN) & (
+        f.shift_weight * normals.shift_squared > f.cov_weight * normals.trace * FAR
     )
-    cdef double unit = weigh(&f, True)
-    cdef Estimate far, central
-    cdef double check = blend.central + blend.shift + normal.trace + normal.shift_squared
-    if not check < INFINITY or blend.shift == 0:
-        return Estimate(0 if check < INFINITY else check, 0 if check == check else check, 0, True)
-    if normal.trace == 0:
-        return point_mass(normal, blend, rules.power)
-    if (
-        f.shift_weight * normal.shift_squared <= FAR * f.cov_weight * normal.trace
-        or blend.df < rules.power + SPLIT_MARGIN
-    ):
-        return integrate_blend(rules, &f, unit, rtol)
+    f.blend.central = select(far, blend.shift, blend.central)
+    cdef Estimate estimate = integrate_blend(rules, &f, regular, rtol)
+    cdef Estimate pair
 
-    f.blend.central = blend.shift
-    far = integrate_blend(rules, &f, unit, rtol)
-    if blend.central == blend.shift:
-        return far
-    f.blend.central = f.blend.shift = blend.shift - blend.central
-    f.exponent = 0
-    unit = weigh(&f, False)
-    central = integrate_blend(rules, &f, unit, rtol)
-    return Estimate(
-        far.value - central.value, far.error + central.error,
-        far.evaluations + central.evaluations, far.converged and central.converged,
-    )
+    far = far & ~(blend.central == blend.shift)
+    if any_lane(far):
+        f.blend.central = f.blend.shift = blend.shift - blend.central
+        f = Blended(normals, f.blend, normals.cov_unit, one(), zero(), zero())
+        pair = integrate_blend(rules, &f, far, rtol)
+        estimate = Estimate(
+            estimate.value - pair.value, estimate.error + pair.error,
+            estimate.evaluations + pair.evaluations, estimate.converged and pair.converged,
+        )
+    if any_lane(live & ~regular):
+        settle(normals, blend, check, live & ~regular, rules.power, &estimate)
+    return estimate
 
 
-cdef inline Estimate point_mass(
-    const Normal* normal, const Blend* blend, double power
+cdef inline void settle(
+    const Normals* normals, const Blends* blend, vec check, mask wanted, double power, Estimate* out
 ) noexcept nogil:
-    cdef double value = power_of(normal.shift_squared, power / 2) * power_of(
-        normal.shift_unit, power
+    """The cases that need no integral: point masses, no weight, and inputs that are not finite."""
+    cdef vec value = power_each(normals.shift_squared, power / 2, wanted) * power_each(
+        normals.shift_unit, power, wanted
     )
     # For Student's t, `shift` holds a moment of the mixing variable that the integral divides out.
-    if blend.df == INFINITY:
-        value *= blend.shift
-    return Estimate(value, ROUNDING * value, 0, True)
+    value = select(blend.df == INFINITY, value * blend.shift, value)
+    value = select(blend.shift > 0.0, value, zero())
+    out.value = select(wanted, select(check < INFINITY, value, check), out.value)
+    out.error = select(
+        wanted, select(check < INFINITY, value * ROUNDING, select(is_nan(check), check, zero())),
+        out.error,
+    )

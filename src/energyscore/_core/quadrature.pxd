@@ -3,27 +3,20 @@
 The integrand f vanishes at zero, starts to bend near t = 1 / scale and tends to a limit. One panel
 over the whole axis usually suffices. Otherwise the integrator marches up in log t, where no
 singularity can come near a panel, narrowing each step until it meets its share of the tolerance.
+Each lane holds one integral, in units of its scale^-s, and does not affect the others.
 """
 
 from libc.math cimport fabs
 
-from .jobs cimport STEP_WIDTHS, Panel, Rules
-from .simd cimport LANES, lane_sum, lanes, load, select, vec, zero
+from .jobs cimport STEP_WIDTHS, Rules
+from .panels cimport Integrands, Nodes, Samples, Sums, apply_panels, last_sample, node, nodes_of
+from .simd cimport (
+    LANES, any_lane, at, bits, lane_sum, lanes, load, mask, one, pop_lane, select, splat, vec, vmin,
+    zero,
+)
 
 
 cdef extern from *:
-    """
-    #define NODE_VECTORS(nodes) ((nodes) / (int) simd::vec::size)
-    #define UNROLLED(vectors, function, ...) ( \\
-        (vectors) == NODE_VECTORS(40) ? function(NODE_VECTORS(40), __VA_ARGS__) \\
-        : (vectors) == NODE_VECTORS(48) ? function(NODE_VECTORS(48), __VA_ARGS__) \\
-        : function(NODE_VECTORS(24), __VA_ARGS__))
-    """
-    enum:
-        NODE_VECTORS "NODE_VECTORS(48)"
-    # Calls function(vectors, ...) with the size of each rule as a constant, so that the compiler
-    # unrolls the loops over nodes and keeps their state in registers.
-    void unrolled "UNROLLED"(int vectors, ...) nogil
     # The share of the remaining tolerance that one step of the march may use.
     const double STEP_SHARE "0.35"
     # Two samples of the noise can both be small by chance.
@@ -32,173 +25,168 @@ cdef extern from *:
     const double HORIZON "1e100"
 
 
-cdef struct Nodes:
-    const Panel* panel
-    double scale  # the nodes are at t = scale * panel.node
-    int vectors
-
-
-cdef struct Samples:
-    vec[NODE_VECTORS] value
-    vec[NODE_VECTORS] envelope  # a decreasing bound on |f - limit|
-    int severity  # of the singularities, from 0 to 2: an index into Rules.risk
-
-
-cdef struct Integrand:
-    void (*sample)(const void* context, const Nodes*, Samples*) noexcept nogil
-    const void* context
-    double limit
-    double scale
-    double floor  # f has no feature beyond t = 1 / floor; zero if that is not known
-    double noise  # samples are uncertain by noise * t * envelope
-
-
 cdef struct Estimate:
-    double value
-    double error
-    int evaluations
-    bint converged
+    vec value
+    vec error
+    vec evaluations
+    bint converged  # in every lane
 
 
-cdef inline Nodes nodes_of(const Rules* rules, const Panel* panel, double scale) noexcept nogil:
-    return Nodes(panel, scale, <int> rules.size // LANES)
-
-
-cdef inline vec node(const Nodes* nodes, int j) noexcept nogil:
-    return load(nodes.panel.node + j * LANES) * nodes.scale
-
-
-cdef inline double last_sample(const vec* samples, const Nodes* nodes) noexcept nogil:
-    return lanes(samples)[nodes.vectors * LANES - 1]
-
-
-cdef inline void sum_panel(
-    int vectors, const Integrand* f, const Nodes* nodes, const Samples* samples,
-    const Rules* whole, Estimate* out,
+cdef inline Estimate whole_axis(
+    const Rules* rules, const Integrands* f, mask wanted
 ) noexcept nogil:
-    cdef const Panel* panel = nodes.panel
-    cdef vec[3] partial
-    cdef vec hidden = zero()
-    cdef double[3] sums
-    cdef int j, rule
-    for rule in range(3):
-        partial[rule] = zero()
-        for j in range(vectors):
-            partial[rule] = partial[rule] + load(panel.weight[rule] + j * LANES) * samples.value[j]
-        sums[rule] = lane_sum(partial[rule]) + panel.limit_weight[rule] * f.limit
-    if whole:
-        for j in range(vectors):
-            hidden = hidden + samples.envelope[j] * select(
-                node(nodes, j) * f.floor < 1.0,
-                load(whole.risk[samples.severity] + j * LANES),
-                zero(),
-            )
-    out.value = sums[0]
-    out.error = panel.gain * (fabs(sums[1]) + fabs(sums[2])) + lane_sum(hidden)
-    out.evaluations = vectors * LANES
-    out.converged = True
-
-
-cdef inline Estimate apply_panel(
-    const Integrand* f, const Nodes* nodes, Samples* samples, const Rules* whole
-) noexcept nogil:
-    """The Kronrod sum, with an error from its null rules and from any risks in `whole`."""
-    cdef Estimate estimate
-    f.sample(f.context, nodes, samples)
-    unrolled(nodes.vectors, sum_panel, f, nodes, samples, whole, &estimate)
-    return estimate
-
-
-cdef inline Estimate whole_axis(const Rules* rules, const Integrand* f) noexcept nogil:
-    """One panel for all t, in units of f.scale^-s.
+    """One panel for all t.
 
     Its map squeezes large t against an end point, where a small eigenvalue can hide from the null
     rules. So the error also counts the harm that a singularity at each node could do.
     """
-    cdef Nodes nodes = nodes_of(rules, &rules.whole, f.scale)
-    cdef Samples samples
-    return apply_panel(f, &nodes, &samples, rules)
+    cdef Nodes[LANES] nodes
+    cdef Samples[LANES] samples
+    cdef int lane, count = 0, left = bits(wanted)
+    if not left:
+        return Estimate(zero(), zero(), zero(), True)
+    while left:
+        lane = pop_lane(&left)
+        nodes[count] = nodes_of(rules, &rules.whole, at(f.scale, lane), lane)
+        count += 1
+    cdef Sums sums = apply_panels(f, nodes, count, samples, rules)
+    return Estimate(
+        sums.kronrod, sums.null * rules.whole.gain + sums.hidden,
+        select(wanted, splat(rules.size), zero()), True,
+    )
+
+
+cdef struct March:
+    double value
+    double error
+    double weight  # t^-s at the start of the panel
+    double budget  # the error still allowed
+    int width  # an index into Rules.steps, which are ordered from the narrowest
+    int panels
+    bint converged
 
 
 cdef inline double sampling_noise(
-    const Integrand* f, const Nodes* nodes, const Samples* samples
+    double noise, const Nodes* nodes, const Samples* samples
 ) noexcept nogil:
-    cdef double total = 0
+    cdef vec total = zero()
     cdef int j
-    for j in range(nodes.vectors * LANES if f.noise else 0):
-        total += (
-            nodes.panel.weight[0][j]
-            * lanes(samples.envelope)[j]
-            * min(1.0, f.noise * nodes.scale * nodes.panel.node[j])
+    if noise == 0:
+        return 0
+    for j in range(nodes.vectors):
+        total = total + load(nodes.panel.weight[0] + j * LANES) * samples.envelope[j] * vmin(
+            one(), node(nodes, j) * noise
         )
-    return total
+    return lane_sum(total)
 
 
-cdef inline Estimate march(const Rules* rules, const Integrand* f, double rtol) noexcept nogil:
-    """Integrate panel by panel, in units of f.scale^-s."""
-    cdef Estimate total = Estimate(0, 0, 0, True)
-    cdef Estimate part
-    cdef Samples samples
-    cdef Nodes nodes = nodes_of(rules, &rules.head, f.scale)
-    cdef double weight = 1  # t^-s at the start of the panel
-    cdef double remainder, noise, budget = 0
-    cdef int width
+cdef inline bint accept_head(
+    const Rules* rules, March* march, Nodes* nodes, const Samples* samples, double value,
+    double error, double rtol,
+) noexcept nogil:
+    """A head that fails is shortened by one step, a few times."""
+    if march.panels == 1:
+        # The whole integral, if f stayed where the head leaves it.
+        march.budget = rtol * fabs(
+            value + nodes.panel.decay * rules.tail_weight * last_sample(samples.value, nodes)
+        )
+    march.converged = error <= STEP_SHARE * march.budget
+    if march.converged or march.panels == STEP_WIDTHS:
+        return True
+    nodes.scale /= rules.steps[1].span
+    march.weight /= rules.steps[1].decay
+    return False
 
-    # Steps are ordered from the narrowest. A head that fails is shortened by one step.
-    for width in range(STEP_WIDTHS):
-        part = apply_panel(f, &nodes, &samples, NULL)
-        total.evaluations += part.evaluations
-        if width == 0:
-            # The whole integral, if f stayed where the head leaves it.
-            remainder = nodes.panel.decay * rules.tail_weight * last_sample(samples.value, &nodes)
-            budget = rtol * fabs(part.value + remainder)
-        total.converged = weight * part.error <= STEP_SHARE * budget
-        if total.converged or width == STEP_WIDTHS - 1:
-            break
-        nodes.scale /= rules.steps[1].span
-        weight /= rules.steps[1].decay
 
-    while True:
-        total.value += weight * part.value
-        total.error += weight * part.error
-        budget -= min(weight * part.error, STEP_SHARE * budget)
-        nodes.scale *= nodes.panel.span
-        weight *= nodes.panel.decay
-        remainder = weight * rules.tail_weight * last_sample(samples.envelope, &nodes)
-        if not remainder > STEP_SHARE * budget or nodes.scale > HORIZON * f.scale:
-            break
-        width = STEP_WIDTHS - 1
-        while width and remainder * rules.steps[width].reach > budget:
-            width -= 1
-        while True:
-            nodes.panel = &rules.steps[width]
-            part = apply_panel(f, &nodes, &samples, NULL)
-            total.evaluations += part.evaluations
-            noise = weight * sampling_noise(f, &nodes, &samples)
-            if weight * part.error <= STEP_SHARE * budget + noise:
-                # Noise does not shrink by the gain, but the null rules do show it.
-                total.error += min(noise, NOISE_MARGIN * weight * part.error / nodes.panel.gain)
-                break
-            if width == 0:
-                total.converged = False
-                break
-            width -= 1
+cdef inline bint accept_step(
+    const Rules* rules, March* march, Nodes* nodes, double error, double noise
+) noexcept nogil:
+    """A step that fails is narrowed."""
+    if error <= STEP_SHARE * march.budget + noise:
+        if noise:  # it does not shrink by the gain, but the null rules do show it
+            march.error += min(noise, NOISE_MARGIN * error / nodes.panel.gain)
+        return True
+    if march.width == 0:
+        march.converged = False
+        return True
+    march.width -= 1
+    nodes.panel = &rules.steps[march.width]
+    return False
 
-    total.value += weight * rules.tail_weight * f.limit
-    total.error += remainder
-    total.converged &= remainder <= budget
-    return total
+
+cdef inline bint advance_march(
+    const Rules* rules, const Integrands* f, March* march, Nodes* nodes, const Samples* samples,
+    const Sums* sums, double rtol,
+) noexcept nogil:
+    """Take in the panel at `nodes`, and move them to the next. False if there is none."""
+    cdef int lane = nodes.lane
+    cdef double value = march.weight * at(sums.kronrod, lane)
+    cdef double error = march.weight * at(sums.null, lane) * nodes.panel.gain
+    march.panels += 1
+    if not (
+        accept_head(rules, march, nodes, samples, value, error, rtol) if nodes.panel == &rules.head
+        else accept_step(
+            rules, march, nodes, error,
+            march.weight * sampling_noise(at(f.noise, lane), nodes, samples),
+        )
+    ):
+        return True
+    march.value += value
+    march.error += error
+    march.budget -= min(error, STEP_SHARE * march.budget)
+    nodes.scale *= nodes.panel.span
+    march.weight *= nodes.panel.decay
+    cdef double remainder = march.weight * rules.tail_weight * last_sample(samples.envelope, nodes)
+    if not remainder > STEP_SHARE * march.budget or nodes.scale > HORIZON * at(f.scale, lane):
+        march.value += march.weight * rules.tail_weight * at(f.limit, lane)
+        march.error += remainder
+        march.converged &= remainder <= march.budget
+        return False
+    march.width = STEP_WIDTHS - 1
+    while march.width and remainder * rules.steps[march.width].reach > march.budget:
+        march.width -= 1
+    nodes.panel = &rules.steps[march.width]
+    return True
+
+
+cdef inline void march_all(
+    const Rules* rules, const Integrands* f, mask wanted, double rtol, Estimate* out
+) noexcept nogil:
+    """Integrate panel by panel, in rounds that sample every unfinished lane."""
+    cdef March[LANES] marches
+    cdef Nodes[LANES] nodes
+    cdef Samples[LANES] samples
+    cdef Sums sums
+    cdef int i, lane, unfinished, count = 0, left = bits(wanted)
+    while left:
+        lane = pop_lane(&left)
+        marches[lane] = March(0, 0, 1, 0, 0, 0, True)
+        nodes[count] = nodes_of(rules, &rules.head, at(f.scale, lane), lane)
+        count += 1
+    while count:
+        sums = apply_panels(f, nodes, count, samples, NULL)
+        unfinished = 0
+        for i in range(count):
+            lane = nodes[i].lane
+            nodes[unfinished] = nodes[i]
+            if advance_march(
+                rules, f, &marches[lane], &nodes[unfinished], &samples[i], &sums, rtol
+            ):
+                unfinished += 1
+                continue
+            lanes(&out.value)[lane] = marches[lane].value
+            lanes(&out.error)[lane] = marches[lane].error
+            lanes(&out.evaluations)[lane] += marches[lane].panels * rules.size
+            out.converged &= marches[lane].converged
+        count = unfinished
 
 
 cdef inline Estimate integrate(
-    const Rules* rules, const Integrand* f, double rtol, bint try_whole
+    const Rules* rules, const Integrands* f, mask wanted, mask hopeful, double rtol
 ) noexcept nogil:
-    """The integral in units of f.scale^-s."""
-    cdef Estimate estimate
-    if try_whole:
-        estimate = whole_axis(rules, f)
-        if estimate.error <= rtol * estimate.value:
-            return estimate
-    estimate = march(rules, f, rtol)
-    estimate.evaluations += try_whole * <int> rules.size
+    """The whole-axis panel is tried only in the `hopeful` lanes."""
+    cdef Estimate estimate = whole_axis(rules, f, wanted & hopeful)
+    wanted = wanted & ~(hopeful & (estimate.error <= estimate.value * rtol))
+    if any_lane(wanted):
+        march_all(rules, f, wanted, rtol, &estimate)
     return estimate

@@ -1,4 +1,4 @@
-// What Cython cannot say about xsimd: template arguments, bit casts and one shuffle.
+// What Cython cannot say about xsimd: template arguments, bit casts and a few instructions.
 #pragma once
 #include <cstdint>
 #include <xsimd/xsimd.hpp>
@@ -25,5 +25,30 @@ inline vec zip_high(vec x, vec y) {
 inline vec zip_low(vec x, vec y) { return xsimd::zip_lo(x, y); }
 inline vec zip_high(vec x, vec y) { return xsimd::zip_hi(x, y); }
 #endif
+
+// The first `count` lanes, touching no memory beyond them. The others load as zero.
+#if XSIMD_WITH_AVX512F
+inline vec load_first(const double* from, int count) {
+    return _mm512_maskz_loadu_pd((1 << count) - 1, from);
+}
+inline void store_first(double* to, int count, vec x) {
+    _mm512_mask_storeu_pd(to, (1 << count) - 1, x);
+}
+#else
+inline vec load_first(const double* from, int count) {
+#if XSIMD_WITH_AVX2
+    auto wanted = _mm256_cmpgt_epi64(_mm256_set1_epi64x(count), _mm256_setr_epi64x(0, 1, 2, 3));
+    return _mm256_maskload_pd(from, wanted);
+#else
+    return vec(from[0], count > 1 ? from[1] : 0.0);
+#endif
+}
+inline void store_first(double* to, int count, vec x) {
+    for (int lane = 0; lane < count; ++lane) to[lane] = x.get(lane);
+}
+#endif
+
+inline int bits(mask lanes) { return static_cast<int>(lanes.mask()); }
+inline mask first_lanes(int count) { return mask::from_mask((1 << count) - 1); }
 
 }  // namespace simd

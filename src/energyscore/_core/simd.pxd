@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uintptr_t
 
-from .jobs cimport Rows, row
+from .jobs cimport Rows, is_constant, row
 
 
 cdef extern from "simd.hpp" nogil:
@@ -29,6 +29,9 @@ cdef extern from "simd.hpp" nogil:
         vec operator*(double)
         mask operator<(vec)
         mask operator>(vec)
+        mask operator<=(vec)
+        mask operator==(vec)
+        mask operator==(double)
         mask operator<(double)
         mask operator>(double)
         mask operator<=(double)
@@ -37,6 +40,11 @@ cdef extern from "simd.hpp" nogil:
     vec splat "simd::vec"(double)
     vec load "simd::vec::load_unaligned"(const double*)
     void store "xsimd::store_unaligned"(double*, vec)
+    vec load_first "simd::load_first"(const double*, int)
+    void store_first "simd::store_first"(double*, int, vec)
+    mask first_lanes "simd::first_lanes"(int)
+    int bits "simd::bits"(mask)
+    int lowest_bit "__builtin_ctzl"(unsigned long)
     vec select "xsimd::select"(mask, vec, vec)
     bint any_lane "xsimd::any"(mask)
     mask is_nan "xsimd::isnan"(vec)
@@ -65,6 +73,17 @@ cdef inline vec one() noexcept nogil:
 
 cdef inline double* lanes(const vec* vectors) noexcept nogil:
     return <double*> vectors
+
+
+cdef inline double at(const vec& vector, int lane) noexcept nogil:
+    return lanes(&vector)[lane]
+
+
+cdef inline int pop_lane(int* remaining) noexcept nogil:
+    """Take the first lane out of a set of `bits`."""
+    cdef int lane = lowest_bit(remaining[0])
+    remaining[0] &= remaining[0] - 1
+    return lane
 
 
 cdef inline Py_ssize_t vectors_for(Py_ssize_t count) noexcept nogil:
@@ -107,27 +126,52 @@ cdef inline void transpose(vec* rows) noexcept nogil:
             rows[i] = zipped[i]
 
 
+cdef inline vec sum_each(const vec* rows) noexcept nogil:
+    """Lane l of the result is the sum of the lanes of rows[l]."""
+    cdef vec[LANES] sums
+    cdef int i, stage, half
+    for i in range(LANES):
+        sums[i] = rows[i]
+    for stage in range(1 + (LANES > 2) + (LANES > 4)):
+        half = LANES >> (stage + 1)
+        for i in range(half):
+            sums[i] = zip_low(sums[i], sums[i + half]) + zip_high(sums[i], sums[i + half])
+    return sums[0]
+
+
 cdef inline void interleave(
     vec* out, const double** rows, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     """Set lane l of out[k] to rows[l][first + k]."""
     cdef vec[LANES] tile
-    cdef Py_ssize_t k = 0
+    cdef Py_ssize_t k, whole = count - <size_t> count % LANES
     cdef int lane
-    if count < LANES:
-        for k in range(count):
-            for lane in range(LANES):
-                lanes(tile)[lane] = rows[lane][first + k]
-            out[k] = tile[0]
-        return
-    while k < count:
-        k = min(k, count - LANES)  # the last tile overlaps, so as not to read past the end
+    for k from 0 <= k < whole by LANES:
         for lane in range(LANES):
             tile[lane] = load(rows[lane] + first + k)
         transpose(tile)
         for lane in range(LANES):
             out[k + lane] = tile[lane]
-        k += LANES
+    if whole < count:
+        for lane in range(LANES):
+            tile[lane] = load_first(rows[lane] + first + whole, count - whole)
+        transpose(tile)
+        for lane in range(LANES - 1):
+            if whole + lane < count:
+                out[whole + lane] = tile[lane]
+
+
+cdef inline void locate(
+    const double** starts, const Rows* rows, Py_ssize_t case, int live
+) noexcept nogil:
+    """The rows of `live` consecutive cases; spare lanes repeat the last."""
+    cdef int lane
+    if rows.offsets == NULL and live == LANES:
+        for lane in range(LANES):
+            starts[lane] = rows.data + (case + lane) * rows.stride
+    else:
+        for lane in range(LANES):
+            starts[lane] = row(rows, case + min(lane, live - 1))
 
 
 cdef inline void gather(
@@ -135,14 +179,15 @@ cdef inline void gather(
 ) noexcept nogil:
     """Interleave `live` consecutive cases; spare lanes repeat the last."""
     cdef const double* starts[LANES]
-    cdef int lane
-    if count == 1 and rows.offsets == NULL and rows.stride == 0:
-        out[0] = splat(rows.data[first])
+    cdef Py_ssize_t k
+    if is_constant(rows) or live == 1:
+        starts[0] = row(rows, case) + first
+        for k in range(count):
+            out[k] = splat(starts[0][k])
     elif count == 1 and rows.offsets == NULL and rows.stride == 1 and live == LANES:
         out[0] = load(rows.data + case + first)
     else:
-        for lane in range(LANES):
-            starts[lane] = row(rows, case + min(lane, live - 1))
+        locate(starts, rows, case, live)
         interleave(out, starts, first, count)
 
 
@@ -160,15 +205,14 @@ cdef inline void scatter_rows(
 ) noexcept nogil:
     """The inverse of `gather`."""
     cdef vec[LANES] tile
-    cdef Py_ssize_t k, whole = count - count % LANES
+    cdef Py_ssize_t k
     cdef int lane
-    for k from 0 <= k < whole by LANES:
+    for k from 0 <= k < count by LANES:
         for lane in range(LANES):
-            tile[lane] = values[k + lane]
+            tile[lane] = values[min(k + lane, count - 1)]
         transpose(tile)
         for lane in range(LANES):
-            if lane < live:
+            if lane < live and k + LANES <= count:
                 store(row(rows, case + lane) + k, tile[lane])
-    for lane in range(live):
-        for k in range(whole, count):
-            row(rows, case + lane)[k] = lanes(values + k)[lane]
+            elif lane < live:
+                store_first(row(rows, case + lane) + k, count - k, tile[lane])

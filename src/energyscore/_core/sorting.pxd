@@ -1,10 +1,6 @@
 """Sorting networks, which sort each lane on its own."""
 
-from .simd cimport mask, select, vec, vmax, vmin
-
-
-cdef extern from *:
-    int trailing_zeros "__builtin_ctzl"(unsigned long) nogil
+from .simd cimport lowest_bit, mask, select, vec, vmax, vmin
 
 
 cdef inline void order(vec* low, vec* high) noexcept nogil:
@@ -112,7 +108,7 @@ cdef inline void sort_values(vec* values, Py_ssize_t count) noexcept nogil:
         while start + size // 2 < count:
             stop = min(start + size, count)
             run = size // 2
-            if trailing_zeros(size) % 3 == 1:
+            if lowest_bit(size) % 3 == 1:
                 for i in range(start + size - stop, run):
                     order(values + start + i, values + start + size - 1 - i)
             else:
@@ -122,13 +118,13 @@ cdef inline void sort_values(vec* values, Py_ssize_t count) noexcept nogil:
             while run > 1:
                 first = start
                 while first < stop:
-                    if trailing_zeros(run) % 3:
+                    if lowest_bit(run) % 3:
                         for i in range(first, min(first + run // 2, stop - run // 2)):
                             order(values + i, values + i + run // 2)
                     else:
                         for i in range(first, min(first + run // 8, stop)):
                             halve_eight(values + i, run // 8)
                     first += run
-                run //= 2 if trailing_zeros(run) % 3 else 8
+                run //= 2 if lowest_bit(run) % 3 else 8
             start += size
         size *= 2

@@ -1,35 +1,33 @@
-"""Diagonal, spectral and low-rank covariances on their way in: checked and scaled."""
+"""Diagonal and low-rank covariances on their way in: checked and scaled."""
 
 from libc.math cimport INFINITY, fabs
 
 from .cholesky cimport LowRank, evaluate_low_rank, gram_levels, triangle
-from .distance cimport difference_norm
 from .elementary cimport unit_of, unit_of_variance
-from .jobs cimport INVALID, GaussianJob, row
+from .jobs cimport INVALID, LOW_RANK, GaussianJob, refuse, row
 from .laplace cimport Diagonal, evaluate_diagonal
-from .moment cimport Normal
+from .moment cimport Normals, start_normals
+from .shifts cimport load_shift
 from .simd cimport (
-    LANES, carve, lane_max, lane_min, lane_sum, lanes, load, splat, vec, vectors_for, vmax, vmin,
-    zero,
+    LANES, at, carve, lane_max, lane_min, lane_sum, lanes, load, splat, vec, vectors_for, vmax,
+    vmin, zero,
 )
 
 
-cdef inline void load_shift(
-    const GaussianJob* job, Py_ssize_t case, double* shift, Normal* normal
-) noexcept nogil:
-    """mean - obs, in a safe unit."""
-    cdef const double* mean = row(&job.mean, case)
-    cdef const double* obs = row(&job.obs, case)
-    cdef Py_ssize_t dim = job.dim
-    normal.shift_squared = difference_norm(mean, obs, dim, &normal.shift_unit)
-    cdef double rescale = 1 if normal.shift_unit == 1 else 1 / normal.shift_unit
-    cdef Py_ssize_t k
-    for k in range(dim):
-        shift[k] = (mean[k] - obs[k]) * rescale
+cdef enum:
+    # Beyond this dimension, one case keeps the processor busy on its own.
+    GROUP_LIMIT = 256
+
+
+cdef struct Structured:
+    # Up to LANES diagonal cases, or one of low rank.
+    Normals normals
+    Diagonal[LANES] diagonals
+    LowRank low_rank
 
 
 cdef inline int load_variances(
-    const double* source, Py_ssize_t dim, double also, double* var, Normal* normal
+    const double* source, Py_ssize_t dim, double also, double* var, Normals* normals, int lane
 ) noexcept nogil:
     """Copy variances in a unit that is safe for them and for the standard deviation `also`."""
     cdef Py_ssize_t whole = dim - dim % LANES
@@ -63,75 +61,86 @@ cdef inline int load_variances(
         for k in range(dim):
             var[k] = var[k] / unit / unit
             trace += var[k]
-    normal.dim = dim
-    normal.cov_unit = unit
-    normal.trace = trace
-    normal.floor = lowest
-    normal.shared = normal.cancels = False
+    lanes(&normals.cov_unit)[lane] = unit
+    lanes(&normals.trace)[lane] = trace
+    lanes(&normals.floor)[lane] = lowest
     return 0
 
 
-cdef inline int load_diagonal(
-    const GaussianJob* job, Py_ssize_t case, Diagonal* form, Normal* normal
+cdef inline int structured_group(const GaussianJob* job) noexcept nogil:
+    return LANES if job.form != LOW_RANK and job.dim <= GROUP_LIMIT else 1
+
+
+cdef inline Py_ssize_t bordered_vectors(const GaussianJob* job) noexcept nogil:
+    return vectors_for(job.dim * (job.rank + 1) + 4)
+
+
+cdef inline Py_ssize_t structured_vectors(const GaussianJob* job) noexcept nogil:
+    cdef Py_ssize_t vectors = 2 * vectors_for(job.dim) * structured_group(job)
+    if job.form == LOW_RANK:
+        vectors += bordered_vectors(job) + gram_levels(job.dim) * triangle(job.rank + 1) + job.rank
+    return vectors
+
+
+cdef inline void carve_structured(
+    vec** free, const GaussianJob* job, Structured* group
 ) noexcept nogil:
-    normal.evaluate = evaluate_diagonal
-    normal.form = form
-    load_shift(job, case, <double*> form.shift, normal)
-    return load_variances(row(&job.var, case), job.dim, 0, <double*> form.var, normal)
-
-
-cdef inline Diagonal carve_diagonal(vec** free, Py_ssize_t dim) noexcept nogil:
-    cdef vec* var = carve(free, vectors_for(dim))
-    cdef vec* shift = carve(free, vectors_for(dim))
-    var[vectors_for(dim) - 1] = shift[vectors_for(dim) - 1] = zero()
-    return Diagonal(dim, 1, lanes(var), lanes(shift))
-
-
-cdef inline Py_ssize_t bordered_vectors(Py_ssize_t dim, Py_ssize_t rank) noexcept nogil:
-    return vectors_for(dim * (rank + 1) + 4)
-
-
-cdef inline Py_ssize_t low_rank_vectors(Py_ssize_t dim, Py_ssize_t rank) noexcept nogil:
-    return bordered_vectors(dim, rank) + gram_levels(dim) * triangle(rank + 1) + rank
-
-
-cdef inline LowRank carve_low_rank(
-    vec** free, const GaussianJob* job, const Diagonal* diagonal
-) noexcept nogil:
-    cdef double* bordered = lanes(carve(free, bordered_vectors(job.dim, job.rank)))
-    cdef vec* packed = carve(free, gram_levels(job.dim) * triangle(job.rank + 1))
-    cdef Py_ssize_t k
+    cdef Py_ssize_t k, width = vectors_for(job.dim)
+    cdef double* entries
+    cdef vec* packed
+    cdef int lane
+    start_normals(&group.normals, job.dim)
+    for lane in range(structured_group(job)):
+        entries = lanes(carve(free, 2 * width))
+        group.diagonals[lane] = Diagonal(job.dim, 1, entries, entries + width * LANES)
+        group.normals.evaluate[lane] = evaluate_diagonal
+        group.normals.form[lane] = &group.diagonals[lane]
+    if job.form != LOW_RANK:
+        return
+    entries = lanes(carve(free, bordered_vectors(job)))
+    packed = carve(free, gram_levels(job.dim) * triangle(job.rank + 1))
     for k in range(4):
-        bordered[job.dim * (job.rank + 1) + k] = 0
-    return LowRank(
-        job.dim, job.rank, bordered, diagonal.var, packed, carve(free, job.rank), job.batch.cancel
+        entries[job.dim * (job.rank + 1) + k] = 0
+    group.low_rank = LowRank(
+        job.dim, job.rank, entries, group.diagonals[0].var, packed, carve(free, job.rank),
+        job.batch.cancel,
     )
+    group.normals.evaluate[0] = evaluate_low_rank
+    group.normals.form[0] = &group.low_rank
+    group.normals.cancels = True
 
 
-cdef inline int load_low_rank(
-    const GaussianJob* job, Py_ssize_t case, Diagonal* diagonal, LowRank* form, Normal* normal
-) noexcept nogil:
-    cdef const double* factor = row(&job.matrix, case)
-    cdef double* bordered = <double*> form.bordered
-    cdef Py_ssize_t rank = job.rank
-    cdef double largest = 0
-    cdef double squares = 0
-    cdef double entry
-    cdef Py_ssize_t i, a
-    for i in range(job.dim * rank):
-        largest = max(largest, fabs(factor[i]))
-    load_shift(job, case, <double*> diagonal.shift, normal)
-    if load_variances(row(&job.var, case), job.dim, largest, <double*> form.var, normal):
-        return INVALID
-    cdef double rescale = 1 / normal.cov_unit
-    for i in range(job.dim):
+cdef inline void load_factor(const double* factor, Structured* group) noexcept nogil:
+    cdef double* bordered = <double*> group.low_rank.bordered
+    cdef Py_ssize_t i, a, rank = group.low_rank.rank
+    cdef double rescale = 1 / at(group.normals.cov_unit, 0)
+    cdef double entry, squares = 0
+    for i in range(group.low_rank.dim):
         for a in range(rank):
             entry = factor[i * rank + a] * rescale
             bordered[i * (rank + 1) + a] = entry
             squares += entry * entry
-        bordered[i * (rank + 1) + rank] = diagonal.shift[i]
-    normal.trace += squares
-    normal.evaluate = evaluate_low_rank
-    normal.form = form
-    normal.cancels = True
+        bordered[i * (rank + 1) + rank] = group.diagonals[0].shift[i]
+    lanes(&group.normals.trace)[0] += squares
+
+
+cdef inline int load_structured(
+    GaussianJob* job, Py_ssize_t first, int live, Structured* group
+) noexcept nogil:
+    cdef const double* factor = row(&job.matrix, first)
+    cdef const Diagonal* form
+    cdef double largest = 0
+    cdef Py_ssize_t i
+    cdef int lane
+    for i in range(job.dim * job.rank):
+        largest = max(largest, fabs(factor[i]))
+    for lane in range(live):
+        form = &group.diagonals[lane]
+        load_shift(job, first + lane, <double*> form.shift, &group.normals, lane)
+        if load_variances(
+            row(&job.var, first + lane), job.dim, largest, <double*> form.var, &group.normals, lane
+        ):
+            return refuse(&job.batch, first + lane)
+    if job.form == LOW_RANK:
+        load_factor(factor, group)
     return 0

@@ -26,6 +26,7 @@ cdef inline vec factor_band(const Band* band, vec* pivot, vec* coupling) noexcep
     cdef vec inverse, square
     cdef Py_ssize_t k
     pivot[0] = lowest
+    coupling[0] = zero()
     for k in range(band.dim):
         inverse = one() / vabs(pivot[k])
         inverse_trace = inverse_trace + row_square * inverse

@@ -1,0 +1,228 @@
+"""The integrals of the gradients, for one case in each lane.
+
+All entries share the nodes that suit the slowest integrand to decay: the whole-axis panel if it is
+good enough for that one, and otherwise narrow steps that need no check.
+"""
+
+from libc.math cimport INFINITY, NAN
+
+from .elementary cimport power_each, vexp
+from .jobs cimport Rules
+from .laplace cimport Diagonal, Transform
+from .moment cimport Blended, log_factors, transform_at
+from .panels cimport (
+    NODE_VECTORS, Integrands, Nodes, Samples, last_sample, node, nodes_of, unrolled,
+)
+from .quadrature cimport HORIZON, Estimate, whole_axis
+from .simd cimport (
+    LANES, at, bits, lane_sum, lanes, load, mask, one, pop_lane, select, splat, vec, zero,
+)
+from .slopes cimport Accumulator, Slopes, Weights
+
+
+cdef extern from *:
+    const double GRADIENT_RTOL "1e-13"
+    # This far past the last eigenvalue, what remains of an integrand is a pure power of t.
+    const double POWER_LAW "1e18"
+    # Where the null space is left out, the slowest other term needs this much longer to die.
+    const double DEAD "1e28"
+
+
+cdef enum:
+    SAFE_STEP = 1  # the widest of Rules.steps that is accurate on any transform, unchecked
+
+
+cdef struct Sampled:
+    Transform transform
+    vec[NODE_VECTORS] laplace
+
+
+cdef struct Problems:
+    Blended f
+    vec lowest  # positive eigenvalue, or a floor under it
+    vec decay  # of a null direction's integrand, as a power of t; infinite if there is none
+    Accumulator accumulate
+    Slopes[LANES] slopes
+    Sampled[LANES] sampled  # the last panel of each
+
+
+cdef inline void find_laplace(
+    int vectors, Problems* problems, const Nodes* nodes, Samples* out
+) noexcept nogil:
+    cdef Sampled* sampled = &problems.sampled[nodes.lane]
+    cdef int j
+    out.severity = log_factors(vectors, &problems.f, nodes, &sampled.transform, sampled.laplace)
+    for j in range(vectors):
+        sampled.laplace[j] = sampled.transform.central[j] * vexp(sampled.laplace[j])
+
+
+cdef inline void sample_heaviest(
+    const void* context, const Nodes* nodes, int count, Samples* out
+) noexcept nogil:
+    cdef Problems* problems = <Problems*> context
+    cdef const Blended* f = &problems.f
+    cdef vec pair = (f.blend.shift - f.blend.central) / f.blend.shift
+    cdef const Sampled* sampled
+    cdef vec t
+    cdef int i, j, lane
+    for i in range(count):
+        transform_at(f, nodes + i, &problems.sampled[nodes[i].lane].transform)
+    for i in range(count):
+        lane = nodes[i].lane
+        sampled = &problems.sampled[lane]
+        unrolled(nodes.vectors, find_laplace, problems, nodes + i, out + i)
+        for j in range(nodes.vectors):
+            t = node(nodes + i, j)
+            out[i].envelope[j] = out[i].value[j] = (
+                t / (t * (2 * at(problems.lowest, lane)) + 1.0)
+                * (sampled.laplace[j] + sampled.transform.central[j] * at(pair, lane))
+            )
+
+
+cdef inline void add_panel(
+    const Problems* problems, const Nodes* nodes, double weight, double beyond, Weights* weights
+) noexcept nogil:
+    """Add the panel just sampled, with `beyond` more weight on its last node."""
+    cdef int j, lane = nodes.lane
+    cdef const Blended* f = &problems.f
+    cdef const Sampled* sampled = &problems.sampled[lane]
+    cdef double shift = at(f.blend.shift, lane)
+    cdef double pair = shift - at(f.blend.central, lane)
+    cdef vec t, weighted_t
+    weights.vectors = nodes.vectors
+    for j in range(nodes.vectors):
+        t = node(nodes, j)
+        weighted_t = load(nodes.panel.weight[0] + j * LANES) * weight
+        if beyond and j == nodes.vectors - 1:
+            weighted_t = select(t == nodes.panel.span * nodes.scale, splat(beyond), weighted_t)
+        weighted_t = weighted_t * t
+        weights.twice_t[j] = t * (2 * at(f.cov_weight, lane))
+        weights.mean[j] = weighted_t * sampled.laplace[j] * (2 * shift)
+        weights.outer[j] = weights.mean[j] * t * -at(f.shift_weight, lane)
+        weights.cov[j] = weighted_t * (
+            sampled.laplace[j] * shift - sampled.transform.central[j] * pair
+        )
+    problems.accumulate(f.normals.form[lane], weights, &problems.slopes[lane])
+
+
+cdef inline double lightest_part(const Weights* weights, double trace) noexcept nogil:
+    """A panel's part of the smallest integral, against which the tails are judged."""
+    cdef vec total = zero()
+    cdef int j
+    for j in range(weights.vectors):
+        total = total + weights.mean[j] / (weights.twice_t[j] * trace + 1.0)
+    return lane_sum(total)
+
+
+cdef inline void step_through(
+    const Rules* rules, Problems* problems, Nodes nodes, double weight
+) noexcept nogil:
+    cdef int lane = nodes.lane
+    cdef double decay = at(problems.decay, lane)
+    cdef double lowest = at(problems.lowest, lane)
+    cdef bint power_tail = 0 < decay < INFINITY
+    cdef double horizon = min((POWER_LAW if power_tail else DEAD) / lowest, HORIZON * nodes.scale)
+    # No integrand exceeds D times this, short of the horizon.
+    cdef double heaviest = 2 * at(problems.f.blend.shift, lane) * (
+        1 / lowest if decay == INFINITY else horizon
+    )
+    cdef double end, beyond, lightest = 0
+    cdef Sampled* sampled = &problems.sampled[lane]
+    cdef Samples samples
+    cdef Weights weights
+    nodes.panel = &rules.head
+    nodes.scale /= rules.steps[SAFE_STEP].span
+    weight /= rules.steps[SAFE_STEP].decay
+    while True:
+        transform_at(&problems.f, &nodes, &sampled.transform)
+        unrolled(nodes.vectors, find_laplace, problems, &nodes, &samples)
+        end = nodes.scale * nodes.panel.span
+        beyond = 0
+        if power_tail and end > horizon:
+            beyond = weight * nodes.panel.decay * rules.tail_weight * rules.power / 2 / decay
+        add_panel(problems, &nodes, weight, beyond, &weights)
+        lightest += lightest_part(&weights, at(problems.f.normals.trace, lane))
+        weight *= nodes.panel.decay
+        if end > horizon or not (
+            weight * heaviest * last_sample(sampled.transform.central, &nodes)
+            > GRADIENT_RTOL * lightest
+        ):
+            return
+        nodes.panel = &rules.steps[SAFE_STEP]
+        nodes.scale = end
+
+
+cdef inline void differentiate(const Rules* rules, Problems* problems, mask wanted) noexcept nogil:
+    """Add the gradients to `slopes`, in the units that `slope_units` undoes."""
+    cdef const Blended* f = &problems.f
+    cdef vec size = f.cov_weight * f.normals.trace + f.shift_weight * f.normals.shift_squared
+    cdef vec weight = power_each(size, rules.power / 2, wanted)
+    cdef Integrands heaviest = Integrands(
+        sample_heaviest, problems, zero(), one() / size, problems.lowest, zero()
+    )
+    cdef mask regular = wanted & (problems.decay == INFINITY)
+    cdef Estimate trial = whole_axis(rules, &heaviest, regular)
+    cdef int whole = bits(regular & (trial.error <= trial.value * GRADIENT_RTOL))
+    cdef int lane, left = bits(wanted)
+    cdef Weights weights
+    cdef Nodes nodes
+    while left:
+        lane = pop_lane(&left)
+        nodes = nodes_of(rules, &rules.whole, at(heaviest.scale, lane), lane)
+        if whole & 1 << lane:
+            add_panel(problems, &nodes, at(weight, lane), 0, &weights)
+        else:
+            step_through(rules, problems, nodes, at(weight, lane))
+
+
+cdef struct SlopeUnits:
+    vec mean
+    vec cov
+    vec factor
+
+
+cdef inline SlopeUnits slope_units(const Blended* f, vec value, double power) noexcept nogil:
+    """What to multiply the slopes by. A score that is not finite has none."""
+    cdef mask finite = value < INFINITY
+    cdef vec per_length = one() if power == 1 else power_each(f.unit, power - 1, finite)
+    per_length = select(finite, per_length, splat(NAN))
+    return SlopeUnits(
+        per_length * select(f.normals.shift_squared > 0.0, f.normals.shift_unit / f.unit, one()),
+        per_length / f.unit,
+        per_length * (f.normals.cov_unit / f.unit),
+    )
+
+
+cdef inline Py_ssize_t find_null_space(
+    Problems* problems, int lane, const Diagonal* form, Py_ssize_t factor_rank, double noise,
+    double power,
+) noexcept nogil:
+    """Zero the variances within `noise` of it, set `lowest` and `decay`, and return its size."""
+    cdef const Blended* f = &problems.f
+    cdef double* var = <double*> form.var
+    cdef double lowest = INFINITY
+    cdef double decay = INFINITY
+    cdef double largest = 0
+    cdef double outside = 0
+    cdef Py_ssize_t k, rank = 0
+    for k in range(form.dim):
+        largest = max(largest, var[k])
+    for k in range(form.dim):
+        if var[k] > noise * largest:
+            rank += 1
+            lowest = min(lowest, var[k])
+        else:
+            var[k] = 0
+            outside += form.shift[k] * form.shift[k]
+    if rank < form.dim:
+        decay = (rank + factor_rank + power - 2) / 2
+        lowest = min(lowest, at(f.normals.trace, lane) / (factor_rank or 1))
+    lowest *= at(f.cov_weight, lane)
+    if rank < form.dim and not factor_rank and outside > noise * at(f.normals.shift_squared, lane):
+        # L dies exponentially, which leaves only the pair term to diverge.
+        lowest = min(lowest or INFINITY, at(f.shift_weight, lane) * outside)
+        if at(f.blend.central, lane) == at(f.blend.shift, lane):
+            decay = 1
+    lanes(&problems.lowest)[lane] = lowest
+    lanes(&problems.decay)[lane] = decay
+    return form.dim - rank - factor_rank

@@ -1,0 +1,117 @@
+"""Gauss-Kronrod sums over one panel of t, for up to LANES integrands.
+
+A panel's nodes fill the lanes while it is sampled, and the integrands fill them afterwards. One
+panel is a long chain of dependent operations, so several are sampled together to overlap them.
+"""
+
+from .jobs cimport Panel, Rules
+from .simd cimport LANES, at, clear, lanes, load, select, sum_each, vabs, vec, zero
+
+
+cdef extern from *:
+    """
+    #define NODE_VECTORS(nodes) ((nodes) / (int) simd::vec::size)
+    #define UNROLLED(vectors, function, ...) ( \\
+        (vectors) == NODE_VECTORS(40) ? function(NODE_VECTORS(40), __VA_ARGS__) \\
+        : (vectors) == NODE_VECTORS(48) ? function(NODE_VECTORS(48), __VA_ARGS__) \\
+        : function(NODE_VECTORS(24), __VA_ARGS__))
+    """
+    enum:
+        NODE_VECTORS "NODE_VECTORS(48)"
+    # Calls function(vectors, ...) with the size of each rule as a constant, so that the compiler
+    # unrolls the loops over nodes and keeps their state in registers.
+    void unrolled "UNROLLED"(int vectors, ...) nogil
+
+
+cdef struct Nodes:
+    const Panel* panel
+    double scale  # the nodes are at t = scale * panel.node
+    int vectors
+    int lane  # of the integrand
+
+
+cdef struct Samples:
+    vec[NODE_VECTORS] value
+    vec[NODE_VECTORS] envelope  # a decreasing bound on |f - limit|
+    int severity  # of the singularities, from 0 to 2: an index into Rules.risk
+
+
+cdef struct Integrands:
+    void (*sample)(const void* context, const Nodes*, int count, Samples*) noexcept nogil
+    const void* context
+    vec limit
+    vec scale
+    vec floor  # f has no feature beyond t = 1 / floor; zero if that is not known
+    vec noise  # samples are uncertain by noise * t * envelope
+
+
+cdef struct Sums:
+    vec kronrod
+    vec null  # the size of the two null rules
+    vec hidden  # the harm that singularities between the nodes could do
+
+
+cdef inline Nodes nodes_of(
+    const Rules* rules, const Panel* panel, double scale, int lane
+) noexcept nogil:
+    return Nodes(panel, scale, <int> rules.size // LANES, lane)
+
+
+cdef inline vec node(const Nodes* nodes, int j) noexcept nogil:
+    return load(nodes.panel.node + j * LANES) * nodes.scale
+
+
+cdef inline double last_sample(const vec* samples, const Nodes* nodes) noexcept nogil:
+    return lanes(samples)[nodes.vectors * LANES - 1]
+
+
+cdef struct Partial:
+    # For each integrand, a vector whose lanes are still to be summed.
+    vec[3][LANES] rule
+    vec[LANES] hidden
+
+
+cdef inline void weigh_samples(
+    int vectors, const Integrands* f, const Nodes* nodes, int count, const Samples* samples,
+    const Rules* whole, Partial* partial,
+) noexcept nogil:
+    cdef const Panel* panel
+    cdef const double* risk
+    cdef vec total
+    cdef double reach
+    cdef int i, j, rule
+    for i in range(count):
+        panel = nodes[i].panel
+        for rule in range(3):
+            total = load(panel.weight[rule]) * samples[i].value[0]
+            for j in range(1, vectors):
+                total = total + load(panel.weight[rule] + j * LANES) * samples[i].value[j]
+            partial.rule[rule][nodes[i].lane] = total
+        if whole:
+            risk = whole.risk[samples[i].severity]
+            reach = 1 / (nodes[i].scale * at(f.floor, nodes[i].lane))
+            total = zero()
+            for j in range(vectors):
+                total = total + samples[i].envelope[j] * select(
+                    load(panel.node + j * LANES) < reach, load(risk + j * LANES), zero()
+                )
+            partial.hidden[nodes[i].lane] = total
+
+
+cdef inline Sums apply_panels(
+    const Integrands* f, const Nodes* nodes, int count, Samples* samples, const Rules* whole
+) noexcept nogil:
+    """Given `whole`, the panels are its whole-axis one, which also weighs the limit and risks."""
+    cdef Partial partial
+    cdef vec[3] sums
+    cdef int rule
+    f.sample(f.context, nodes, count, samples)
+    if count < LANES:
+        clear(<vec*> &partial, sizeof(partial) // sizeof(vec))
+    unrolled(nodes.vectors, weigh_samples, f, nodes, count, samples, whole, &partial)
+    for rule in range(3):
+        sums[rule] = sum_each(partial.rule[rule])
+        if whole:
+            sums[rule] = sums[rule] + f.limit * whole.whole.limit_weight[rule]
+    cdef vec hidden = sum_each(partial.hidden) if whole else zero()
+    return Sums(sums[0], vabs(sums[1]) + vabs(sums[2]), hidden)

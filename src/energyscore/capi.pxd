@@ -8,7 +8,7 @@ cdef enum:
     # Statuses. The last two are flags, and leave usable values.
     ES_OK = 0
     ES_BAD_ARGUMENT = -1  # a size or the power is out of range, or the workspace does not fit
-    ES_INVALID_COVARIANCE = 1  # the values from that case on are not written
+    ES_INVALID_COVARIANCE = 1  # some values are not written
     ES_NOT_CONVERGED = 4  # see `error`
     ES_TOO_FEW_MEMBERS = 64  # for the fair estimator; the value is NaN
 

@@ -1,6 +1,6 @@
 """Laplace evaluators that factor a full matrix at each node: dense, and low rank plus diagonal.
 
-Matrices are packed lower triangles with one node in each lane.
+Matrices are packed lower triangles with one node in each lane. These take one case at a time.
 """
 
 from .jobs cimport cancelled
@@ -59,7 +59,7 @@ cdef struct Dense:
 
 
 cdef inline void evaluate_dense(
-    const void* form, const Nodes* nodes, Transform* out
+    const void* form, const Nodes* nodes, int _count, Transform* out
 ) noexcept nogil:
     cdef const Dense* dense = <const Dense*> form
     cdef vec* border = dense.packed + triangle(dense.dim)
@@ -198,7 +198,7 @@ cdef inline vec residual_squares(
 
 
 cdef inline void evaluate_low_rank(
-    const void* form, const Nodes* nodes, Transform* out
+    const void* form, const Nodes* nodes, int _count, Transform* out
 ) noexcept nogil:
     """q is summed from squares: Woodbury's own difference cancels where m is in the range of F."""
     cdef const LowRank* low_rank = <const LowRank*> form

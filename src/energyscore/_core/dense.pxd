@@ -4,13 +4,14 @@ from libc.math cimport INFINITY
 
 from .householder cimport Band, carve_band, padded_triangle, reduce_lanes, reduce_rows
 from .jobs cimport CANCELLED, LANE_REDUCTION_LIMIT, GaussianJob, cancelled, refuse
-from .laplace cimport Diagonal, Tridiagonal, evaluate_diagonal, evaluate_tridiagonal
+from .laplace cimport Diagonal, Transform, Tridiagonal, factor_diagonal, factor_tridiagonal
 from .matrices cimport Intake, check_intake, clip, load_lanes, load_rows
 from .moment cimport Normals, start_normals
+from .panels cimport Nodes, unrolled
 from .shifts cimport load_shift, load_shifts
 from .simd cimport (
-    LANES, any_lane, at, bits, carve, clear, dot, lanes, locate, lowest_bit, mask, one, pop_lane,
-    select, vabs, vec, vectors_for, vsqrt, zero,
+    LANES, any_lane, at, bits, carve, clear, dot, lanes, locate, lowest_bit, mask, one, select,
+    vabs, vec, vectors_for, vsqrt, zero,
 )
 from .tridiagonal cimport diagonalise, factor_band
 
@@ -24,13 +25,44 @@ cdef struct Reduced:
     Normals normals
     Intake intake
     Band band
-    Tridiagonal[LANES] factored
-    Diagonal[LANES] clipped
-    bint any_clipped
+    int clipped  # the bits of the lanes that go by their eigenvalues
+    vec* eigenvalues
+    vec* rotated  # the shift in the eigenbasis
     vec* matrix  # left holding the reflectors
     vec* pivot
     vec* coupling
     vec* scratch
+
+
+cdef inline Tridiagonal factored(const Reduced* group, int lane) noexcept nogil:
+    return Tridiagonal(
+        group.band.dim, lanes(group.pivot) + lane, lanes(group.coupling) + lane,
+        lanes(group.band.off) + lane, at(group.normals.shift_squared, lane),
+    )
+
+
+cdef inline void factor_reduced(
+    int vectors, const Reduced* group, const Nodes* nodes, int count, Transform* out
+) noexcept nogil:
+    cdef Tridiagonal tridiagonal
+    cdef Diagonal diagonal
+    cdef int i, lane
+    for i in range(count):
+        lane = nodes[i].lane
+        if group.clipped & 1 << lane:
+            diagonal = Diagonal(
+                group.band.dim, LANES, lanes(group.eigenvalues) + lane, lanes(group.rotated) + lane
+            )
+            factor_diagonal(vectors, &diagonal, nodes + i, out + i)
+        else:
+            tridiagonal = factored(group, lane)
+            factor_tridiagonal(vectors, &tridiagonal, nodes + i, out + i)
+
+
+cdef inline void evaluate_reduced(
+    const void* group, const Nodes* nodes, int count, Transform* out
+) noexcept nogil:
+    unrolled(nodes.vectors, factor_reduced, <const Reduced*> group, nodes, count, out)
 
 
 cdef inline bint in_lanes(const GaussianJob* job) noexcept nogil:
@@ -50,19 +82,12 @@ cdef inline Py_ssize_t reduced_vectors(Py_ssize_t dim) noexcept nogil:
 
 
 cdef inline void carve_reduced(vec** free, Py_ssize_t dim, Reduced* group) noexcept nogil:
-    cdef int lane
-    start_normals(&group.normals, dim)
+    start_normals(&group.normals, evaluate_reduced, group, dim)
     group.matrix = carve(free, matrix_vectors(dim))
     group.band = carve_band(free, dim)
     group.pivot = carve(free, dim)
     group.coupling = carve(free, dim)
     group.scratch = carve(free, 5 * dim + 2)
-    group.any_clipped = True
-    for lane in range(LANES):
-        group.factored[lane] = Tridiagonal(
-            dim, lanes(group.pivot) + lane, lanes(group.coupling) + lane,
-            lanes(group.band.off) + lane, lanes(&group.normals.shift_squared) + lane,
-        )
 
 
 cdef inline void reduce_side_by_side(
@@ -123,15 +148,8 @@ cdef inline int clip_indefinite(
         trace = trace + spectrum.diagonal[k]
     group.normals.trace = select(indefinite, trace, group.normals.trace)
     group.normals.floor = select(indefinite, zero(), group.normals.floor)
-    cdef int lane, left = bits(indefinite)
-    while left:
-        lane = pop_lane(&left)
-        group.clipped[lane] = Diagonal(
-            dim, LANES, lanes(spectrum.diagonal) + lane, lanes(shift) + lane
-        )
-        group.normals.evaluate[lane] = evaluate_diagonal
-        group.normals.form[lane] = &group.clipped[lane]
-    group.any_clipped = True
+    group.eigenvalues = spectrum.diagonal
+    group.rotated = shift
     return invalid
 
 
@@ -139,7 +157,7 @@ cdef inline int load_reduced(
     GaussianJob* job, Py_ssize_t first, int live, Reduced* group
 ) noexcept nogil:
     cdef Normals* normals = &group.normals
-    cdef int lane, status = 0
+    cdef int status = 0
     locate(group.intake.source, &job.matrix, first, live)
     if in_lanes(job):
         reduce_side_by_side(job, first, live, group)
@@ -149,13 +167,9 @@ cdef inline int load_reduced(
     normals.cov_unit = group.intake.unit
     normals.trace = group.intake.trace
     normals.floor = factor_band(&group.band, group.pivot, group.coupling)
-    if group.any_clipped:
-        for lane in range(LANES):
-            normals.evaluate[lane] = evaluate_tridiagonal
-            normals.form[lane] = &group.factored[lane]
-        group.any_clipped = False
     cdef mask indefinite = (normals.floor < 0.0) & (normals.trace == normals.trace)
-    if any_lane(indefinite):
+    group.clipped = bits(indefinite)
+    if group.clipped:
         invalid |= clip_indefinite(job, group, indefinite, &status)
     if cancelled(job.batch.cancel):
         return CANCELLED

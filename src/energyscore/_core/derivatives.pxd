@@ -32,28 +32,29 @@ cdef enum:
     SAFE_STEP = 1  # the widest of Rules.steps that is accurate on any transform, unchecked
 
 
-cdef struct Sampled:
-    Transform transform
-    vec[NODE_VECTORS] laplace
-
-
 cdef struct Problems:
     Blended f
     vec lowest  # positive eigenvalue, or a floor under it
     vec decay  # of a null direction's integrand, as a power of t; infinite if there is none
     Accumulator accumulate
     Slopes[LANES] slopes
-    Sampled[LANES] sampled  # the last panel of each
+    # The panels last sampled, in the order of their Nodes.
+    Transform[LANES] transforms
+    vec[LANES][NODE_VECTORS] laplace
 
 
 cdef inline void find_laplace(
-    int vectors, Problems* problems, const Nodes* nodes, Samples* out
+    int vectors, Problems* problems, const Nodes* nodes, int count, Samples* out
 ) noexcept nogil:
-    cdef Sampled* sampled = &problems.sampled[nodes.lane]
-    cdef int j
-    out.severity = log_factors(vectors, &problems.f, nodes, &sampled.transform, sampled.laplace)
-    for j in range(vectors):
-        sampled.laplace[j] = sampled.transform.central[j] * vexp(sampled.laplace[j])
+    cdef vec[NODE_VECTORS] log_factor
+    cdef int i, j
+    transform_at(&problems.f, nodes, count, problems.transforms)
+    for i in range(count):
+        out[i].severity = log_factors(
+            vectors, &problems.f, nodes + i, problems.transforms + i, log_factor
+        )
+        for j in range(vectors):
+            problems.laplace[i][j] = problems.transforms[i].central[j] * vexp(log_factor[j])
 
 
 cdef inline void sample_heaviest(
@@ -62,30 +63,28 @@ cdef inline void sample_heaviest(
     cdef Problems* problems = <Problems*> context
     cdef const Blended* f = &problems.f
     cdef vec pair = (f.blend.shift - f.blend.central) / f.blend.shift
-    cdef const Sampled* sampled
     cdef vec t
     cdef int i, j, lane
-    for i in range(count):
-        transform_at(f, nodes + i, &problems.sampled[nodes[i].lane].transform)
+    unrolled(nodes.vectors, find_laplace, problems, nodes, count, out)
     for i in range(count):
         lane = nodes[i].lane
-        sampled = &problems.sampled[lane]
-        unrolled(nodes.vectors, find_laplace, problems, nodes + i, out + i)
         for j in range(nodes.vectors):
             t = node(nodes + i, j)
             out[i].envelope[j] = out[i].value[j] = (
                 t / (t * (2 * at(problems.lowest, lane)) + 1.0)
-                * (sampled.laplace[j] + sampled.transform.central[j] * at(pair, lane))
+                * (problems.laplace[i][j] + problems.transforms[i].central[j] * at(pair, lane))
             )
 
 
 cdef inline void add_panel(
-    const Problems* problems, const Nodes* nodes, double weight, double beyond, Weights* weights
+    const Problems* problems, const Nodes* nodes, int index, double weight, double beyond,
+    Weights* weights,
 ) noexcept nogil:
-    """Add the panel just sampled, with `beyond` more weight on its last node."""
+    """Add one of the panels just sampled, with the weight `beyond` on its end point."""
     cdef int j, lane = nodes.lane
     cdef const Blended* f = &problems.f
-    cdef const Sampled* sampled = &problems.sampled[lane]
+    cdef const vec* laplace = problems.laplace[index]
+    cdef const vec* central = &problems.transforms[index].central[0]
     cdef double shift = at(f.blend.shift, lane)
     cdef double pair = shift - at(f.blend.central, lane)
     cdef vec t, weighted_t
@@ -97,12 +96,10 @@ cdef inline void add_panel(
             weighted_t = select(t == nodes.panel.span * nodes.scale, splat(beyond), weighted_t)
         weighted_t = weighted_t * t
         weights.twice_t[j] = t * (2 * at(f.cov_weight, lane))
-        weights.mean[j] = weighted_t * sampled.laplace[j] * (2 * shift)
+        weights.mean[j] = weighted_t * laplace[j] * (2 * shift)
         weights.outer[j] = weights.mean[j] * t * -at(f.shift_weight, lane)
-        weights.cov[j] = weighted_t * (
-            sampled.laplace[j] * shift - sampled.transform.central[j] * pair
-        )
-    problems.accumulate(f.normals.form[lane], weights, &problems.slopes[lane])
+        weights.cov[j] = weighted_t * (laplace[j] * shift - central[j] * pair)
+    problems.accumulate(f.normals.form, lane, weights, &problems.slopes[lane])
 
 
 cdef inline double lightest_part(const Weights* weights, double trace) noexcept nogil:
@@ -127,24 +124,21 @@ cdef inline void step_through(
         1 / lowest if decay == INFINITY else horizon
     )
     cdef double end, beyond, lightest = 0
-    cdef Sampled* sampled = &problems.sampled[lane]
     cdef Samples samples
     cdef Weights weights
-    nodes.panel = &rules.head
     nodes.scale /= rules.steps[SAFE_STEP].span
     weight /= rules.steps[SAFE_STEP].decay
     while True:
-        transform_at(&problems.f, &nodes, &sampled.transform)
-        unrolled(nodes.vectors, find_laplace, problems, &nodes, &samples)
+        unrolled(nodes.vectors, find_laplace, problems, &nodes, 1, &samples)
         end = nodes.scale * nodes.panel.span
         beyond = 0
         if power_tail and end > horizon:
             beyond = weight * nodes.panel.decay * rules.tail_weight * rules.power / 2 / decay
-        add_panel(problems, &nodes, weight, beyond, &weights)
+        add_panel(problems, &nodes, 0, weight, beyond, &weights)
         lightest += lightest_part(&weights, at(problems.f.normals.trace, lane))
         weight *= nodes.panel.decay
         if end > horizon or not (
-            weight * heaviest * last_sample(sampled.transform.central, &nodes)
+            weight * heaviest * last_sample(problems.transforms[0].central, &nodes)
             > GRADIENT_RTOL * lightest
         ):
             return
@@ -162,17 +156,21 @@ cdef inline void differentiate(const Rules* rules, Problems* problems, mask want
     )
     cdef mask regular = wanted & (problems.decay == INFINITY)
     cdef Estimate trial = whole_axis(rules, &heaviest, regular)
-    cdef int whole = bits(regular & (trial.error <= trial.value * GRADIENT_RTOL))
-    cdef int lane, left = bits(wanted)
+    cdef mask enough = regular & (trial.error <= trial.value * GRADIENT_RTOL)
+    cdef int lane, index = 0, left = bits(regular)
     cdef Weights weights
     cdef Nodes nodes
     while left:
         lane = pop_lane(&left)
         nodes = nodes_of(rules, &rules.whole, at(heaviest.scale, lane), lane)
-        if whole & 1 << lane:
-            add_panel(problems, &nodes, at(weight, lane), 0, &weights)
-        else:
-            step_through(rules, problems, nodes, at(weight, lane))
+        if bits(enough) & 1 << lane:
+            add_panel(problems, &nodes, index, at(weight, lane), 0, &weights)
+        index += 1
+    left = bits(wanted & ~enough)
+    while left:
+        lane = pop_lane(&left)
+        nodes = nodes_of(rules, &rules.head, at(heaviest.scale, lane), lane)
+        step_through(rules, problems, nodes, at(weight, lane))
 
 
 cdef struct SlopeUnits:

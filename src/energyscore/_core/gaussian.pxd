@@ -59,9 +59,7 @@ cdef inline int score_by_cholesky(GaussianJob* job, vec* free) noexcept nogil:
     cdef Scores scores
     cdef double unit, trace
     cdef int status = 0
-    start_normals(&normals, dim)
-    normals.evaluate[0] = evaluate_dense
-    normals.form[0] = &dense
+    start_normals(&normals, evaluate_dense, &dense, dim)
     normals.floor = zero()
     normals.cancels = True
     dense.dim = dim

@@ -65,10 +65,11 @@ cdef struct Panel:
     double decay
     double gain
     double reach
+    double padding  # to a whole number of cache lines
 
 
 cdef struct Rules:
-    # Mirrors rules.RULES.
+    # Mirrors rules.RULES. It is read fastest from the start of a cache line.
     Panel whole
     Panel head
     Panel[STEP_WIDTHS] steps

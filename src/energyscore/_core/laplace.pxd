@@ -24,7 +24,8 @@ cdef struct Transform:
     vec[NODE_VECTORS] quadratic  # q
 
 
-ctypedef void (*Evaluator)(const void* form, const Nodes*, Transform*) noexcept nogil
+# Fills `count` transforms, each at its own nodes and for the case in their lane.
+ctypedef void (*Evaluator)(const void* form, const Nodes*, int count, Transform*) noexcept nogil
 
 
 cdef inline vec capped(vec growth) noexcept nogil:
@@ -63,7 +64,7 @@ cdef struct Tridiagonal:
     const double* pivot
     const double* coupling  # squared off-diagonal entry over the pivot before it
     const double* off  # as in Band; the last is m
-    const double* shift_squared
+    double shift_squared
 
 
 cdef inline void factor_tridiagonal(
@@ -87,18 +88,12 @@ cdef inline void factor_tridiagonal(
         coupling = splat(matrix.coupling[k * LANES])
         for j in range(vectors):
             minor[j] = growth[j] + 1.0
-            partial = capped(twice_t[j] * coupling * rest[j] + growth[j])
-            rest[j] = partial + 1.0
+            partial = twice_t[j] * coupling * rest[j] + growth[j]
+            rest[j] = capped(partial) + 1.0
             growth[j] = capped(twice_t[j] * pivot * minor[j] + partial)
     for j in range(vectors):
-        minor[j] = minor[j] * matrix.shift_squared[0]
+        minor[j] = minor[j] * matrix.shift_squared
     finish(out, growth, minor, vectors)
-
-
-cdef inline void evaluate_tridiagonal(
-    const void* form, const Nodes* nodes, Transform* out
-) noexcept nogil:
-    unrolled(nodes.vectors, factor_tridiagonal, <const Tridiagonal*> form, nodes, out)
 
 
 cdef struct Diagonal:
@@ -171,7 +166,15 @@ cdef inline void factor_diagonal(
         finish(out, long_growth, long_numerator, vectors)
 
 
-cdef inline void evaluate_diagonal(
-    const void* form, const Nodes* nodes, Transform* out
+cdef inline void factor_diagonals(
+    int vectors, const Diagonal* forms, const Nodes* nodes, int count, Transform* out
 ) noexcept nogil:
-    unrolled(nodes.vectors, factor_diagonal, <const Diagonal*> form, nodes, out)
+    cdef int i
+    for i in range(count):
+        factor_diagonal(vectors, forms + nodes[i].lane, nodes + i, out + i)
+
+
+cdef inline void evaluate_diagonal(
+    const void* forms, const Nodes* nodes, int count, Transform* out
+) noexcept nogil:
+    unrolled(nodes.vectors, factor_diagonals, <const Diagonal*> forms, nodes, count, out)

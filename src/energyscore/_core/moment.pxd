@@ -42,19 +42,23 @@ cdef enum:
 
 cdef struct Normals:
     # One N(m, S) in each lane, with S in units of cov_unit^2 and m in units of shift_unit.
-    Evaluator[LANES] evaluate
-    const void* form[LANES]
+    Evaluator evaluate
+    const void* form
     Py_ssize_t dim
     vec cov_unit
     vec trace
     vec floor  # at most the smallest eigenvalue
     vec shift_unit
     vec shift_squared
-    bint shared  # the evaluators know the transform at the nodes of SHARED_SIZE
-    bint cancels  # the evaluators subtract, so they resolve eigenvalues only to eps tr S
+    bint shared  # the evaluator knows the transform at the nodes of SHARED_SIZE
+    bint cancels  # the evaluator subtracts, so it resolves eigenvalues only to eps tr S
 
 
-cdef inline void start_normals(Normals* normals, Py_ssize_t dim) noexcept nogil:
+cdef inline void start_normals(
+    Normals* normals, Evaluator evaluate, const void* form, Py_ssize_t dim
+) noexcept nogil:
+    normals.evaluate = evaluate
+    normals.form = form
     normals.dim = dim
     normals.cov_unit = normals.trace = normals.floor = one()
     normals.shift_unit = normals.shift_squared = one()
@@ -92,10 +96,17 @@ cdef inline void weigh(Blended* f, const Normals* normals, const Blends* blend) 
         f.shift_weight = ratio * ratio
 
 
-cdef inline void transform_at(const Blended* f, const Nodes* nodes, Transform* out) noexcept nogil:
-    cdef Nodes weighted = nodes[0]
-    weighted.scale *= at(f.cov_weight, nodes.lane)
-    f.normals.evaluate[nodes.lane](f.normals.form[nodes.lane], &weighted, out)
+cdef inline void transform_at(
+    const Blended* f, const Nodes* nodes, int count, Transform* out
+) noexcept nogil:
+    cdef Nodes[LANES] weighted
+    cdef int i
+    if any_lane(f.cov_weight < 1.0):
+        for i in range(count):
+            weighted[i] = nodes[i]
+            weighted[i].scale *= at(f.cov_weight, nodes[i].lane)
+        nodes = weighted
+    f.normals.evaluate(f.normals.form, nodes, count, out)
 
 
 cdef inline int log_factors(
@@ -141,23 +152,22 @@ cdef inline vec log_student_factor(vec minus_tq, double df, double exponent) noe
     return vlog1p(vmin(minus_tq * (-2 / df), splat(1e300))) * exponent
 
 
-cdef inline void sample_in_turn(
-    int vectors, const Blended* f, const Nodes* nodes, int count, Samples* out
+cdef inline void blend_transforms(
+    int vectors, const Blended* f, const Nodes* nodes, int count, const Transform* transforms,
+    Samples* out,
 ) noexcept nogil:
-    """The divider works on one transform while the multipliers blend the one before it."""
-    cdef Transform[2] transforms
     cdef int i
-    transform_at(f, nodes, transforms)
     for i in range(count):
-        if i + 1 < count:
-            transform_at(f, nodes + i + 1, transforms + (~i & 1))
-        blend_transform(vectors, f, nodes + i, transforms + (i & 1), out + i)
+        blend_transform(vectors, f, nodes + i, transforms + i, out + i)
 
 
 cdef inline void sample_blend(
     const void* context, const Nodes* nodes, int count, Samples* out
 ) noexcept nogil:
-    unrolled(nodes.vectors, sample_in_turn, <const Blended*> context, nodes, count, out)
+    cdef const Blended* f = <const Blended*> context
+    cdef Transform[LANES] transforms
+    transform_at(f, nodes, count, transforms)
+    unrolled(nodes.vectors, blend_transforms, f, nodes, count, transforms, out)
 
 
 cdef inline Estimate integrate_blend(

@@ -5,16 +5,16 @@ panel is a long chain of dependent operations, so several are sampled together t
 """
 
 from .jobs cimport Panel, Rules
-from .simd cimport LANES, at, clear, lanes, load, select, sum_each, vabs, vec, zero
+from .simd cimport LANES, at, clear, lanes, load, one, select, sum_each, vabs, vec, zero
 
 
 cdef extern from *:
     """
     #define NODE_VECTORS(nodes) ((nodes) / (int) simd::vec::size)
-    #define UNROLLED(vectors, function, ...) ( \\
-        (vectors) == NODE_VECTORS(40) ? function(NODE_VECTORS(40), __VA_ARGS__) \\
-        : (vectors) == NODE_VECTORS(48) ? function(NODE_VECTORS(48), __VA_ARGS__) \\
-        : function(NODE_VECTORS(24), __VA_ARGS__))
+    #define UNROLLED(vectors, function, ...) [&]() __attribute__((flatten)) { \\
+        if ((vectors) == NODE_VECTORS(40)) function(NODE_VECTORS(40), __VA_ARGS__); \\
+        else if ((vectors) == NODE_VECTORS(48)) function(NODE_VECTORS(48), __VA_ARGS__); \\
+        else function(NODE_VECTORS(24), __VA_ARGS__); }()
     """
     enum:
         NODE_VECTORS "NODE_VECTORS(48)"
@@ -78,7 +78,7 @@ cdef inline void weigh_samples(
     cdef const Panel* panel
     cdef const double* risk
     cdef vec total
-    cdef double reach
+    cdef vec reach = one() / (f.scale * f.floor) if whole else zero()
     cdef int i, j, rule
     for i in range(count):
         panel = nodes[i].panel
@@ -89,11 +89,12 @@ cdef inline void weigh_samples(
             partial.rule[rule][nodes[i].lane] = total
         if whole:
             risk = whole.risk[samples[i].severity]
-            reach = 1 / (nodes[i].scale * at(f.floor, nodes[i].lane))
             total = zero()
             for j in range(vectors):
                 total = total + samples[i].envelope[j] * select(
-                    load(panel.node + j * LANES) < reach, load(risk + j * LANES), zero()
+                    load(panel.node + j * LANES) < at(reach, nodes[i].lane),
+                    load(risk + j * LANES),
+                    zero(),
                 )
             partial.hidden[nodes[i].lane] = total
 

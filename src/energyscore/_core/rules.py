@@ -15,6 +15,7 @@ from .bindings import FEW
 Wide = NDArray[np.longdouble]
 
 NODES = 48
+CACHE_LINE = 64
 # Gauss points under a rule of 2n + 1 nodes. With one end point, each fills whole vectors.
 SHORT, MEDIUM, LONG = 11, 19, 23
 # From this tolerance up, the short rule usually suffices in one panel.
@@ -48,6 +49,7 @@ PANEL = np.dtype(
         ("decay", float),  # span^-s
         ("gain", float),  # the Kronrod error over the null rules'
         ("reach", float),  # the error to expect on a typical transform of size 1
+        ("padding", float),
     ]
 )
 RULES = np.dtype(
@@ -196,7 +198,8 @@ def _risk(whole: np.void, n: int, angle: float) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=64)
 def _build(power: float, n: int) -> NDArray[np.void]:
-    table = np.zeros(1, RULES)
+    memory = np.zeros(RULES.itemsize + CACHE_LINE, np.uint8)
+    table = memory[-memory.ctypes.data % CACHE_LINE :][: RULES.itemsize].view(RULES)
     rules, s = table[0], power / 2
     _fill_whole(rules["whole"], n, s)
     _fill_head(rules["head"], n, s)

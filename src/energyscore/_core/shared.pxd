@@ -17,28 +17,57 @@ cdef enum:
 cdef struct Shared:
     Normals normals
     Diagonal[LANES] diagonals  # each case in the eigenbasis
-    Nodes nodes  # where the transforms are known
-    Transform[LANES] transforms
+    Nodes nodes  # where the transform is known, but for q
+    Transform transform
     const double* basis
     vec* var
     vec* damping  # 1 / (1 + 2 t var), at the nodes
-    vec* shift
+    vec* shift  # and then the squares of `rotated`
     vec* rotated
 
 
+cdef inline void sum_quadratics(const Shared* group, vec** out) noexcept nogil:
+    cdef const vec* squares = group.shift
+    cdef const vec* damping
+    cdef vec[LANES][NODE_TILE] sums
+    cdef vec square
+    cdef Py_ssize_t k
+    cdef int first, lane, j
+    for first from 0 <= first < group.nodes.vectors by NODE_TILE:
+        for lane in range(LANES):
+            clear(sums[lane], NODE_TILE)
+        for k in range(group.normals.dim):
+            damping = group.damping + k * NODE_VECTORS + first
+            for lane in range(LANES):
+                square = splat(at(squares[k], lane))
+                for j in range(NODE_TILE):
+                    sums[lane][j] = sums[lane][j] + damping[j] * square
+        for lane in range(LANES):
+            for j in range(NODE_TILE):
+                out[lane][first + j] = sums[lane][j]
+
+
 cdef inline void evaluate_shared(
-    const void* form, const Nodes* nodes, Transform* out
+    const void* form, const Nodes* nodes, int count, Transform* out
 ) noexcept nogil:
     cdef const Shared* group = <const Shared*> form
-    cdef const Transform* known = &group.transforms[nodes.lane]
-    cdef int j
-    if nodes.panel != group.nodes.panel or nodes.scale != group.nodes.scale:
-        evaluate_diagonal(&group.diagonals[nodes.lane], nodes, out)
+    cdef vec[NODE_VECTORS] unwanted
+    cdef vec* quadratics[LANES]
+    cdef int i, j
+    if nodes.panel != group.nodes.panel:
+        evaluate_diagonal(group.diagonals, nodes, count, out)
         return
-    for j in range(NODE_VECTORS):
-        out.central[j] = known.central[j]
-        out.deficit[j] = known.deficit[j]
-        out.quadratic[j] = known.quadratic[j]
+    for i in range(LANES):
+        quadratics[i] = unwanted
+    for i in range(count):
+        if nodes[i].scale != group.nodes.scale:
+            evaluate_diagonal(group.diagonals, nodes + i, 1, out + i)
+            continue
+        quadratics[nodes[i].lane] = out[i].quadratic
+        for j in range(NODE_VECTORS):
+            out[i].central[j] = group.transform.central[j]
+            out[i].deficit[j] = group.transform.deficit[j]
+    sum_quadratics(group, quadratics)
 
 
 cdef inline Py_ssize_t shared_vectors(Py_ssize_t dim) noexcept nogil:
@@ -47,7 +76,7 @@ cdef inline Py_ssize_t shared_vectors(Py_ssize_t dim) noexcept nogil:
 
 cdef inline void carve_shared(vec** free, Py_ssize_t dim, Shared* group) noexcept nogil:
     cdef int lane
-    start_normals(&group.normals, dim)
+    start_normals(&group.normals, evaluate_shared, group, dim)
     group.normals.shared = True
     group.basis = NULL
     group.var = carve(free, dim)
@@ -56,8 +85,6 @@ cdef inline void carve_shared(vec** free, Py_ssize_t dim, Shared* group) noexcep
     group.rotated = carve(free, dim + ROTATED_ROWS)
     for lane in range(LANES):
         group.diagonals[lane] = Diagonal(dim, LANES, lanes(group.var), lanes(group.rotated) + lane)
-        group.normals.evaluate[lane] = evaluate_shared
-        group.normals.form[lane] = group
 
 
 cdef inline int share(GaussianJob* job, Py_ssize_t case, Shared* group) noexcept nogil:
@@ -80,9 +107,7 @@ cdef inline int share(GaussianJob* job, Py_ssize_t case, Shared* group) noexcept
             group.damping[k * NODE_VECTORS + j] = one() / (
                 node(&group.nodes, j) * (2 * var[k]) + 1.0
             )
-    evaluate_diagonal(group.diagonals, &group.nodes, group.transforms)
-    for j in range(1, LANES):
-        group.transforms[j] = group.transforms[0]
+    evaluate_diagonal(group.diagonals, &group.nodes, 1, &group.transform)
     return 0
 
 
@@ -101,29 +126,8 @@ cdef inline void rotate_shifts(Shared* group, Py_ssize_t dim) noexcept nogil:
                 sums[i] = sums[i] + shift[k] * rows[i][k]
         for i in range(ROTATED_ROWS):
             group.rotated[top + i] = sums[i]
-
-
-cdef inline void sum_quadratics(Shared* group, Py_ssize_t dim) noexcept nogil:
-    cdef vec* squares = group.shift
-    cdef const vec* damping
-    cdef vec[LANES * NODE_TILE] sums
-    cdef vec square
-    cdef Py_ssize_t k
-    cdef int first, lane, j
     for k in range(dim):
-        squares[k] = group.rotated[k] * group.rotated[k]
-    for first from 0 <= first < NODE_VECTORS by NODE_TILE:
-        for lane in range(LANES):
-            clear(sums + lane * NODE_TILE, NODE_TILE)
-        for k in range(dim):
-            damping = group.damping + k * NODE_VECTORS + first
-            for lane in range(LANES):
-                square = splat(at(squares[k], lane))
-                for j in range(NODE_TILE):
-                    sums[lane * NODE_TILE + j] = sums[lane * NODE_TILE + j] + damping[j] * square
-        for lane in range(LANES):
-            for j in range(NODE_TILE):
-                group.transforms[lane].quadratic[first + j] = sums[lane * NODE_TILE + j]
+        group.shift[k] = group.rotated[k] * group.rotated[k]
 
 
 cdef inline int run_length(const GaussianJob* job, Py_ssize_t first) noexcept nogil:
@@ -142,5 +146,4 @@ cdef inline int load_shared(
     if not status:
         load_shifts(job, first, live, group.shift, group.rotated, &group.normals)
         rotate_shifts(group, job.dim)
-        sum_quadratics(group, job.dim)
     return status

@@ -5,6 +5,7 @@ and that of the covariance's is t A (L - c D) - 2t^2 w w' L, where c weighs the 
 """
 
 from .cholesky cimport LowRank, factor_low_rank, substitute_back, triangle, unexplained
+from .dense cimport Reduced, factored
 from .householder cimport row_offset
 from .laplace cimport Diagonal, Tridiagonal
 from .panels cimport NODE_VECTORS, unrolled
@@ -30,7 +31,10 @@ cdef struct Slopes:
     vec* scratch
 
 
-ctypedef void (*Accumulator)(const void* form, const Weights*, const Slopes*) noexcept nogil
+# `form` is that of the Evaluator.
+ctypedef void (*Accumulator)(
+    const void* form, int lane, const Weights*, const Slopes*
+) noexcept nogil
 
 
 cdef inline Py_ssize_t matrix_scratch(Py_ssize_t dim) noexcept nogil:
@@ -100,9 +104,10 @@ cdef inline void sum_tridiagonal(
 
 
 cdef inline void accumulate_tridiagonal(
-    const void* form, const Weights* weights, const Slopes* out
+    const void* group, int lane, const Weights* weights, const Slopes* out
 ) noexcept nogil:
-    unrolled(weights.vectors, sum_tridiagonal, <const Tridiagonal*> form, weights, out)
+    cdef Tridiagonal form = factored(<const Reduced*> group, lane)
+    unrolled(weights.vectors, sum_tridiagonal, &form, weights, out)
 
 
 cdef inline void sum_diagonal(
@@ -140,13 +145,13 @@ cdef inline void sum_diagonal(
 
 
 cdef inline void accumulate_diagonal(
-    const void* form, const Weights* weights, const Slopes* out
+    const void* forms, int lane, const Weights* weights, const Slopes* out
 ) noexcept nogil:
-    unrolled(weights.vectors, sum_diagonal, <const Diagonal*> form, weights, out)
+    unrolled(weights.vectors, sum_diagonal, <const Diagonal*> forms + lane, weights, out)
 
 
 cdef inline void accumulate_low_rank(
-    const void* low_rank, const Weights* weights, const Slopes* out
+    const void* low_rank, int _lane, const Weights* weights, const Slopes* out
 ) noexcept nogil:
     """by_matrix collects the gradient in the factor, 2 G F. The scratch holds `rank` vectors.
 

@@ -89,12 +89,10 @@ cdef inline void carve_structured(
     cdef double* entries
     cdef vec* packed
     cdef int lane
-    start_normals(&group.normals, job.dim)
+    start_normals(&group.normals, evaluate_diagonal, group.diagonals, job.dim)
     for lane in range(structured_group(job)):
         entries = lanes(carve(free, 2 * width))
         group.diagonals[lane] = Diagonal(job.dim, 1, entries, entries + width * LANES)
-        group.normals.evaluate[lane] = evaluate_diagonal
-        group.normals.form[lane] = &group.diagonals[lane]
     if job.form != LOW_RANK:
         return
     entries = lanes(carve(free, bordered_vectors(job)))
@@ -105,8 +103,7 @@ cdef inline void carve_structured(
         job.dim, job.rank, entries, group.diagonals[0].var, packed, carve(free, job.rank),
         job.batch.cancel,
     )
-    group.normals.evaluate[0] = evaluate_low_rank
-    group.normals.form[0] = &group.low_rank
+    start_normals(&group.normals, evaluate_low_rank, &group.low_rank, job.dim)
     group.normals.cancels = True
 
 

@@ -1,19 +1,19 @@
 """The integrals of the gradients, for one case in each lane.
 
-All entries share the nodes that suit the slowest integrand to decay: the whole-axis panel if it is
+All entries share the nodes that suit the slowest integrand to decay: a whole-axis rule if it is
 good enough for that one, and otherwise narrow steps that need no check.
 """
 
 from libc.math cimport INFINITY, NAN
 
 from .elementary cimport power_each, vexp
-from .jobs cimport Rules
+from .jobs cimport Panel, Rules
 from .laplace cimport Diagonal, Transform
 from .moment cimport Blended, log_factors, transform_at
 from .panels cimport (
     NODE_VECTORS, Integrands, Nodes, Samples, last_sample, node, nodes_of, unrolled,
 )
-from .quadrature cimport HORIZON, Estimate, whole_axis
+from .quadrature cimport HORIZON, Estimate, place_nodes, suits_double, whole_axis
 from .simd cimport (
     LANES, at, bits, lane_sum, lanes, load, mask, one, pop_lane, select, splat, vec, zero,
 )
@@ -32,37 +32,48 @@ cdef enum:
     SAFE_STEP = 1  # the widest of Rules.steps that is accurate on any transform, unchecked
 
 
+cdef struct Sampled:
+    # The panels of one call of the integrand, in the order of their Nodes.
+    Transform[LANES] transforms
+    vec[LANES][NODE_VECTORS] laplace
+
+
 cdef struct Problems:
+    const Rules* rules
     Blended f
     vec lowest  # positive eigenvalue, or a floor under it
     vec decay  # of a null direction's integrand, as a power of t; infinite if there is none
     Accumulator accumulate
     Slopes[LANES] slopes
-    # The panels last sampled, in the order of their Nodes.
-    Transform[LANES] transforms
-    vec[LANES][NODE_VECTORS] laplace
+    Sampled[2] sampled
+
+
+cdef inline Sampled* sampled_at(Problems* problems, const Nodes* nodes) noexcept nogil:
+    """The second half of the double rule is kept apart from the first."""
+    return &problems.sampled[nodes.panel == &problems.rules.halves[1]]
 
 
 cdef inline void find_laplace(
     int vectors, Problems* problems, const Nodes* nodes, int count, Samples* out
 ) noexcept nogil:
+    cdef Sampled* sampled = sampled_at(problems, nodes)
     cdef vec[NODE_VECTORS] log_factor
     cdef int i, j
-    transform_at(&problems.f, nodes, count, problems.transforms)
+    transform_at(&problems.f, nodes, count, sampled.transforms)
     for i in range(count):
         out[i].severity = log_factors(
-            vectors, &problems.f, nodes + i, problems.transforms + i, log_factor
+            vectors, &problems.f, nodes + i, sampled.transforms + i, log_factor
         )
         for j in range(vectors):
-            problems.laplace[i][j] = problems.transforms[i].central[j] * vexp(log_factor[j])
+            sampled.laplace[i][j] = sampled.transforms[i].central[j] * vexp(log_factor[j])
 
 
 cdef inline void sample_heaviest(
     const void* context, const Nodes* nodes, int count, Samples* out
 ) noexcept nogil:
     cdef Problems* problems = <Problems*> context
-    cdef const Blended* f = &problems.f
-    cdef vec pair = (f.blend.shift - f.blend.central) / f.blend.shift
+    cdef Sampled* sampled = sampled_at(problems, nodes)
+    cdef vec pair = (problems.f.blend.shift - problems.f.blend.central) / problems.f.blend.shift
     cdef vec t
     cdef int i, j, lane
     unrolled(nodes.vectors, find_laplace, problems, nodes, count, out)
@@ -72,19 +83,19 @@ cdef inline void sample_heaviest(
             t = node(nodes + i, j)
             out[i].envelope[j] = out[i].value[j] = (
                 t / (t * (2 * at(problems.lowest, lane)) + 1.0)
-                * (problems.laplace[i][j] + problems.transforms[i].central[j] * at(pair, lane))
+                * (sampled.laplace[i][j] + sampled.transforms[i].central[j] * at(pair, lane))
             )
 
 
 cdef inline void add_panel(
-    const Problems* problems, const Nodes* nodes, int index, double weight, double beyond,
+    Problems* problems, const Nodes* nodes, int index, double weight, double beyond,
     Weights* weights,
 ) noexcept nogil:
     """Add one of the panels just sampled, with the weight `beyond` on its end point."""
     cdef int j, lane = nodes.lane
     cdef const Blended* f = &problems.f
-    cdef const vec* laplace = problems.laplace[index]
-    cdef const vec* central = &problems.transforms[index].central[0]
+    cdef const vec* laplace = sampled_at(problems, nodes).laplace[index]
+    cdef const vec* central = sampled_at(problems, nodes).transforms[index].central
     cdef double shift = at(f.blend.shift, lane)
     cdef double pair = shift - at(f.blend.central, lane)
     cdef vec t, weighted_t
@@ -102,6 +113,25 @@ cdef inline void add_panel(
     problems.accumulate(f.normals.form, lane, weights, &problems.slopes[lane])
 
 
+cdef inline mask add_whole_axis(
+    Problems* problems, const Panel* panels, int parts, const Integrands* heaviest, mask wanted,
+    const vec& weight,
+) noexcept nogil:
+    """Returns the lanes that the rule suits, and which it has been added to."""
+    cdef Estimate trial = Estimate(zero(), zero(), zero(), True)
+    cdef mask suited = whole_axis(
+        problems.rules, panels, parts, heaviest, wanted, GRADIENT_RTOL, &trial
+    )
+    cdef Nodes[LANES] nodes
+    cdef Weights weights
+    cdef int part, i
+    for part in range(parts):
+        for i in range(place_nodes(problems.rules, panels + part, heaviest.scale, wanted, nodes)):
+            if bits(suited) & 1 << nodes[i].lane:
+                add_panel(problems, nodes + i, i, at(weight, nodes[i].lane), 0, &weights)
+    return suited
+
+
 cdef inline double lightest_part(const Weights* weights, double trace) noexcept nogil:
     """A panel's part of the smallest integral, against which the tails are judged."""
     cdef vec total = zero()
@@ -111,9 +141,8 @@ cdef inline double lightest_part(const Weights* weights, double trace) noexcept 
     return lane_sum(total)
 
 
-cdef inline void step_through(
-    const Rules* rules, Problems* problems, Nodes nodes, double weight
-) noexcept nogil:
+cdef inline void step_through(Problems* problems, Nodes nodes, double weight) noexcept nogil:
+    cdef const Rules* rules = problems.rules
     cdef int lane = nodes.lane
     cdef double decay = at(problems.decay, lane)
     cdef double lowest = at(problems.lowest, lane)
@@ -138,7 +167,7 @@ cdef inline void step_through(
         lightest += lightest_part(&weights, at(problems.f.normals.trace, lane))
         weight *= nodes.panel.decay
         if end > horizon or not (
-            weight * heaviest * last_sample(problems.transforms[0].central, &nodes)
+            weight * heaviest * last_sample(problems.sampled[0].transforms[0].central, &nodes)
             > GRADIENT_RTOL * lightest
         ):
             return
@@ -146,8 +175,9 @@ cdef inline void step_through(
         nodes.scale = end
 
 
-cdef inline void differentiate(const Rules* rules, Problems* problems, mask wanted) noexcept nogil:
+cdef inline void differentiate(Problems* problems, mask wanted) noexcept nogil:
     """Add the gradients to `slopes`, in the units that `slope_units` undoes."""
+    cdef const Rules* rules = problems.rules
     cdef const Blended* f = &problems.f
     cdef vec size = f.cov_weight * f.normals.trace + f.shift_weight * f.normals.shift_squared
     cdef vec weight = power_each(size, rules.power / 2, wanted)
@@ -155,22 +185,13 @@ cdef inline void differentiate(const Rules* rules, Problems* problems, mask want
         sample_heaviest, problems, zero(), one() / size, problems.lowest, zero()
     )
     cdef mask regular = wanted & (problems.decay == INFINITY)
-    cdef Estimate trial = whole_axis(rules, &heaviest, regular)
-    cdef mask enough = regular & (trial.error <= trial.value * GRADIENT_RTOL)
-    cdef int lane, index = 0, left = bits(regular)
-    cdef Weights weights
-    cdef Nodes nodes
-    while left:
-        lane = pop_lane(&left)
-        nodes = nodes_of(rules, &rules.whole, at(heaviest.scale, lane), lane)
-        if bits(enough) & 1 << lane:
-            add_panel(problems, &nodes, index, at(weight, lane), 0, &weights)
-        index += 1
-    left = bits(wanted & ~enough)
-    while left:
-        lane = pop_lane(&left)
-        nodes = nodes_of(rules, &rules.head, at(heaviest.scale, lane), lane)
-        step_through(rules, problems, nodes, at(weight, lane))
+    cdef Nodes[LANES] nodes
+    cdef int i
+    wanted = wanted & ~add_whole_axis(problems, &rules.whole, 1, &heaviest, regular, weight)
+    regular = regular & wanted & suits_double(rules, &heaviest)
+    wanted = wanted & ~add_whole_axis(problems, &rules.halves[0], 2, &heaviest, regular, weight)
+    for i in range(place_nodes(rules, &rules.head, heaviest.scale, wanted, nodes)):
+        step_through(problems, nodes[i], at(weight, nodes[i].lane))
 
 
 cdef struct SlopeUnits:

@@ -62,6 +62,7 @@ cdef inline void carve_slopes(vec* free, const GaussianJob* job, Problems* probl
     cdef Py_ssize_t width = vectors_for(job.dim)
     cdef vec* scratch = free + group_size(job) * slope_vectors(job)
     cdef int lane
+    problems.rules = job.rules
     problems.lowest = one()
     problems.decay = splat(INFINITY)
     for lane in range(group_size(job)):
@@ -138,7 +139,7 @@ cdef inline int differentiate_dense(GaussianJob* job, vec* free) noexcept nogil:
         weigh(&problems.f, &group.normals, &scores.blend)
         problems.lowest = problems.f.cov_weight * group.normals.floor
         clear(slopes.by_mean, live * slope_vectors(job))
-        differentiate(job.rules, &problems, regular & (scores.value > 0.0))
+        differentiate(&problems, regular & (scores.value > 0.0))
         units = slope_units(&problems.f, scores.value, job.rules.power)
         if in_lanes(job):
             write_side_by_side(job, first, live, &group, slopes, &units)
@@ -198,8 +199,7 @@ cdef inline int differentiate_structured(GaussianJob* job, vec* free) noexcept n
             status |= DIVERGED * (nullity > 0)
         clear(problems.slopes[0].by_mean, live * slope_vectors(job))
         differentiate(
-            job.rules, &problems,
-            first_lanes(live) & (scores.value > 0.0) & (scores.value < INFINITY),
+            &problems, first_lanes(live) & (scores.value > 0.0) & (scores.value < INFINITY)
         )
 
         units = slope_units(&problems.f, scores.value, job.rules.power)

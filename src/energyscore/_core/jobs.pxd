@@ -60,6 +60,7 @@ cdef struct Panel:
     # Mirrors rules.PANEL, which explains the fields.
     double[NODES] node
     double[3][NODES] weight
+    double[3][NODES] risk
     double[3] limit_weight
     double span
     double decay
@@ -71,9 +72,9 @@ cdef struct Panel:
 cdef struct Rules:
     # Mirrors rules.RULES. It is read fastest from the start of a cache line.
     Panel whole
+    Panel[2] halves
     Panel head
     Panel[STEP_WIDTHS] steps
-    double[3][NODES] risk
     double power
     double tail_weight
     double size

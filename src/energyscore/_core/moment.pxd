@@ -18,8 +18,6 @@ cdef extern from *:
     const double FAR "16.0"
     # E|Z|^2 / tr S for a calibrated forecast. Cases near it use the same nodes if they share S.
     const double SHARED_SIZE "2.0"
-    # Below this share of the trace, an eigenvalue defeats the whole-axis panel in few dimensions.
-    const double HOPELESS "1e-7"
     # A calibrated forecast rarely has t q above this plus its dimension.
     const double OUTLYING "3.0"
     # The two integrals are subtracted, which is safe while Student's tails are this light.
@@ -183,7 +181,7 @@ cdef inline Estimate integrate_blend(
         size = select(size <= spread * (2 * SHARED_SIZE), spread * SHARED_SIZE, size)
     cdef mask hopeful = wanted
     if normals.dim <= FEW_DIMENSIONS + 1 and rtol <= LOOSE_RTOL:
-        hopeful = (normals.floor > normals.trace * HOPELESS) | (shift > spread * FAR)
+        hopeful = shift > spread * FAR
     cdef Integrands integrands = Integrands(
         sample_blend, f, f.blend.central, one() / size, f.cov_weight * normals.floor,
         size * (4 * DBL_EPSILON * normals.cancels),

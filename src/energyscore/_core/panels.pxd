@@ -33,7 +33,7 @@ cdef struct Nodes:
 cdef struct Samples:
     vec[NODE_VECTORS] value
     vec[NODE_VECTORS] envelope  # a decreasing bound on |f - limit|
-    int severity  # of the singularities, from 0 to 2: an index into Rules.risk
+    int severity  # of the singularities, from 0 to 2: an index into Panel.risk
 
 
 cdef struct Integrands:
@@ -46,8 +46,7 @@ cdef struct Integrands:
 
 
 cdef struct Sums:
-    vec kronrod
-    vec null  # the size of the two null rules
+    vec[3] rule  # Kronrod's, and the two null rules
     vec hidden  # the harm that singularities between the nodes could do
 
 
@@ -73,7 +72,7 @@ cdef struct Partial:
 
 cdef inline void weigh_samples(
     int vectors, const Integrands* f, const Nodes* nodes, int count, const Samples* samples,
-    const Rules* whole, Partial* partial,
+    bint whole, Partial* partial,
 ) noexcept nogil:
     cdef const Panel* panel
     cdef const double* risk
@@ -88,7 +87,7 @@ cdef inline void weigh_samples(
                 total = total + load(panel.weight[rule] + j * LANES) * samples[i].value[j]
             partial.rule[rule][nodes[i].lane] = total
         if whole:
-            risk = whole.risk[samples[i].severity]
+            risk = panel.risk[samples[i].severity]
             total = zero()
             for j in range(vectors):
                 total = total + samples[i].envelope[j] * select(
@@ -99,20 +98,27 @@ cdef inline void weigh_samples(
             partial.hidden[nodes[i].lane] = total
 
 
-cdef inline Sums apply_panels(
-    const Integrands* f, const Nodes* nodes, int count, Samples* samples, const Rules* whole
+cdef inline void add_panels(
+    const Integrands* f, const Nodes* nodes, int count, Samples* samples, bint whole, Sums* sums
 ) noexcept nogil:
-    """Given `whole`, the panels are its whole-axis one, which also weighs the limit and risks."""
+    """If `whole`, all have one whole-axis panel, which also weighs the limit and the risks."""
     cdef Partial partial
-    cdef vec[3] sums
     cdef int rule
     f.sample(f.context, nodes, count, samples)
     if count < LANES:
-        clear(<vec*> &partial, sizeof(partial) // sizeof(vec))
+        clear(<vec*> &partial, (3 + whole) * LANES)
     unrolled(nodes.vectors, weigh_samples, f, nodes, count, samples, whole, &partial)
     for rule in range(3):
-        sums[rule] = sum_each(partial.rule[rule])
+        sums.rule[rule] = sums.rule[rule] + sum_each(partial.rule[rule])
         if whole:
-            sums[rule] = sums[rule] + f.limit * whole.whole.limit_weight[rule]
-    cdef vec hidden = sum_each(partial.hidden) if whole else zero()
-    return Sums(sums[0], vabs(sums[1]) + vabs(sums[2]), hidden)
+            sums.rule[rule] = sums.rule[rule] + f.limit * nodes.panel.limit_weight[rule]
+    if whole:
+        sums.hidden = sums.hidden + sum_each(partial.hidden)
+
+
+cdef inline void reset(Sums* sums) noexcept nogil:
+    sums.rule[0] = sums.rule[1] = sums.rule[2] = sums.hidden = zero()
+
+
+cdef inline vec null_size(const Sums* sums) noexcept nogil:
+    return vabs(sums.rule[1]) + vabs(sums.rule[2])

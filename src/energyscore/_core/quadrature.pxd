@@ -1,15 +1,18 @@
 """Adaptive Gauss-Kronrod quadrature of s / Gamma(1 - s) f(t) t^(-1-s) over t > 0.
 
-The integrand f vanishes at zero, starts to bend near t = 1 / scale and tends to a limit. One panel
-over the whole axis usually suffices. Otherwise the integrator marches up in log t, where no
-singularity can come near a panel, narrowing each step until it meets its share of the tolerance.
+The integrand f vanishes at zero, starts to bend near t = 1 / scale and tends to a limit. One rule
+over the whole axis usually suffices, or in few dimensions one of twice the length. Otherwise the
+integrator marches up in log t, where no singularity can come near a panel, narrowing each step
+until it meets its share of the tolerance.
 Each lane holds one integral, in units of its scale^-s, and does not affect the others.
 """
 
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs
 
-from .jobs cimport STEP_WIDTHS, Rules
-from .panels cimport Integrands, Nodes, Samples, Sums, apply_panels, last_sample, node, nodes_of
+from .jobs cimport STEP_WIDTHS, Panel, Rules
+from .panels cimport (
+    Integrands, Nodes, Samples, Sums, add_panels, last_sample, node, nodes_of, null_size, reset,
+)
 from .simd cimport (
     LANES, any_lane, at, bits, lane_sum, lanes, load, mask, one, pop_lane, select, splat, vec, vmin,
     zero,
@@ -23,6 +26,10 @@ cdef extern from *:
     const double NOISE_MARGIN "4.0"
     # Every transform that the core builds is dead long before this; squares of it stay finite.
     const double HORIZON "1e100"
+    # In few dimensions, each whole-axis rule all but always fails where f.floor * f.scale is
+    # below its figure here, so it is not tried. Measured.
+    const double WHOLE_REACH "2e-3"
+    const double DOUBLE_REACH "1e-5"
 
 
 cdef struct Estimate:
@@ -32,28 +39,45 @@ cdef struct Estimate:
     bint converged  # in every lane
 
 
-cdef inline Estimate whole_axis(
-    const Rules* rules, const Integrands* f, mask wanted
+cdef inline int place_nodes(
+    const Rules* rules, const Panel* panel, vec scale, mask wanted, Nodes* nodes
 ) noexcept nogil:
-    """One panel for all t.
+    """List one panel for each wanted lane, and return their count."""
+    cdef int lane, count = 0, left = bits(wanted)
+    while left:
+        lane = pop_lane(&left)
+        nodes[count] = nodes_of(rules, panel, at(scale, lane), lane)
+        count += 1
+    return count
+
+
+cdef inline mask whole_axis(
+    const Rules* rules, const Panel* panels, int parts, const Integrands* f, mask wanted,
+    double rtol, Estimate* out,
+) noexcept nogil:
+    """Try one rule for all t, whose nodes fill `parts` panels. Returns the lanes that it suits.
 
     Its map squeezes large t against an end point, where a small eigenvalue can hide from the null
     rules. So the error also counts the harm that a singularity at each node could do.
     """
     cdef Nodes[LANES] nodes
     cdef Samples[LANES] samples
-    cdef int lane, count = 0, left = bits(wanted)
-    if not left:
-        return Estimate(zero(), zero(), zero(), True)
-    while left:
-        lane = pop_lane(&left)
-        nodes[count] = nodes_of(rules, &rules.whole, at(f.scale, lane), lane)
-        count += 1
-    cdef Sums sums = apply_panels(f, nodes, count, samples, rules)
-    return Estimate(
-        sums.kronrod, sums.null * rules.whole.gain + sums.hidden,
-        select(wanted, splat(rules.size), zero()), True,
-    )
+    cdef Sums sums
+    cdef int part, count
+    if not any_lane(wanted):
+        return wanted
+    reset(&sums)
+    for part in range(parts):
+        count = place_nodes(rules, panels + part, f.scale, wanted, nodes)
+        add_panels(f, nodes, count, samples, True, &sums)
+    out.value = select(wanted, sums.rule[0], out.value)
+    out.error = select(wanted, null_size(&sums) * panels.gain + sums.hidden, out.error)
+    out.evaluations = out.evaluations + select(wanted, splat(parts * rules.size), zero())
+    return wanted & (out.error <= out.value * rtol)
+
+
+cdef inline mask suits_double(const Rules* rules, const Integrands* f) noexcept nogil:
+    return f.floor * f.scale > (DOUBLE_REACH if rules.halves[0].gain else INFINITY)
 
 
 cdef struct March:
@@ -116,12 +140,12 @@ cdef inline bint accept_step(
 
 cdef inline bint advance_march(
     const Rules* rules, const Integrands* f, March* march, Nodes* nodes, const Samples* samples,
-    const Sums* sums, double rtol,
+    const Sums* sums, const vec& null, double rtol,
 ) noexcept nogil:
     """Take in the panel at `nodes`, and move them to the next. False if there is none."""
     cdef int lane = nodes.lane
-    cdef double value = march.weight * at(sums.kronrod, lane)
-    cdef double error = march.weight * at(sums.null, lane) * nodes.panel.gain
+    cdef double value = march.weight * at(sums.rule[0], lane)
+    cdef double error = march.weight * at(null, lane) * nodes.panel.gain
     march.panels += 1
     if not (
         accept_head(rules, march, nodes, samples, value, error, rtol) if nodes.panel == &rules.head
@@ -157,20 +181,20 @@ cdef inline void march_all(
     cdef Nodes[LANES] nodes
     cdef Samples[LANES] samples
     cdef Sums sums
-    cdef int i, lane, unfinished, count = 0, left = bits(wanted)
-    while left:
-        lane = pop_lane(&left)
-        marches[lane] = March(0, 0, 1, 0, 0, 0, True)
-        nodes[count] = nodes_of(rules, &rules.head, at(f.scale, lane), lane)
-        count += 1
+    cdef vec null
+    cdef int i, lane, unfinished, count = place_nodes(rules, &rules.head, f.scale, wanted, nodes)
+    for i in range(count):
+        marches[nodes[i].lane] = March(0, 0, 1, 0, 0, 0, True)
     while count:
-        sums = apply_panels(f, nodes, count, samples, NULL)
+        reset(&sums)
+        add_panels(f, nodes, count, samples, False, &sums)
+        null = null_size(&sums)
         unfinished = 0
         for i in range(count):
             lane = nodes[i].lane
             nodes[unfinished] = nodes[i]
             if advance_march(
-                rules, f, &marches[lane], &nodes[unfinished], &samples[i], &sums, rtol
+                rules, f, &marches[lane], &nodes[unfinished], &samples[i], &sums, null, rtol
             ):
                 unfinished += 1
                 continue
@@ -184,9 +208,13 @@ cdef inline void march_all(
 cdef inline Estimate integrate(
     const Rules* rules, const Integrands* f, mask wanted, mask hopeful, double rtol
 ) noexcept nogil:
-    """The whole-axis panel is tried only in the `hopeful` lanes."""
-    cdef Estimate estimate = whole_axis(rules, f, wanted & hopeful)
-    wanted = wanted & ~(hopeful & (estimate.error <= estimate.value * rtol))
+    """The first whole-axis rule is tried within its reach, and in the `hopeful` lanes anyway."""
+    cdef Estimate estimate = Estimate(zero(), zero(), zero(), True)
+    hopeful = wanted & (hopeful | (f.floor * f.scale > WHOLE_REACH))
+    wanted = wanted & ~whole_axis(rules, &rules.whole, 1, f, hopeful, rtol, &estimate)
+    if any_lane(wanted):
+        hopeful = wanted & suits_double(rules, f)
+        wanted = wanted & ~whole_axis(rules, &rules.halves[0], 2, f, hopeful, rtol, &estimate)
     if any_lane(wanted):
         march_all(rules, f, wanted, rtol, &estimate)
     return estimate

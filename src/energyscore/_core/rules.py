@@ -13,15 +13,18 @@ from numpy.typing import NDArray
 from .bindings import FEW
 
 Wide = NDArray[np.longdouble]
+Exponent = float | np.longdouble
 
 NODES = 48
 CACHE_LINE = 64
 # Gauss points under a rule of 2n + 1 nodes. With one end point, each fills whole vectors.
 SHORT, MEDIUM, LONG = 11, 19, 23
+# A second whole-axis rule that fills two medium panels. In few dimensions a march takes three.
+DOUBLE = 2 * MEDIUM + 1
 # From this tolerance up, the short rule usually suffices in one panel.
 SHORT_RTOL = 1e-7
 # The whole axis is t = BEND v / (1 - v)^2, which makes both tails smooth in v.
-BEND = {SHORT: 6.0, MEDIUM: 6.0, LONG: 8.5}
+BEND = {SHORT: 6.0, MEDIUM: 6.0, LONG: 8.5, DOUBLE: 20.0}
 # The head of a march covers t from 0 to HEAD_END, and its steps these powers of two.
 HEAD_END = {SHORT: 128.0, MEDIUM: 128.0, LONG: 512.0}
 STEP_BITS = {
@@ -32,7 +35,7 @@ STEP_BITS = {
 # A node this small samples the slope at zero; the integrand never cancels there.
 ORIGIN = 2.0**-120
 # The whole-axis Kronrod sum beats its null rules by at least this, hidden scales apart. Measured.
-WHOLE_GAIN = {SHORT: 3e-2, MEDIUM: 1e-5, LONG: 1e-4}
+WHOLE_GAIN = {SHORT: 3e-2, MEDIUM: 1e-5, LONG: 1e-4, DOUBLE: 1e-5}
 # Where the singularities that could hide are taken to lie, as angles of t over pi, and the safety
 # factor on their harm. Lone ones are on the negative axis; a cluster acts like exp(-t).
 RISK_ANGLES = (0.85, 0.67, 0.47)
@@ -44,6 +47,7 @@ PANEL = np.dtype(
     [
         ("node", float, NODES),  # in units of the panel's scale
         ("weight", float, (3, NODES)),  # the Kronrod rule and two null rules
+        ("risk", float, (len(RISK_ANGLES), NODES)),  # see _risk
         ("limit_weight", float, 3),  # their weights on f at infinity
         ("span", float),  # where the panel ends
         ("decay", float),  # span^-s
@@ -55,9 +59,9 @@ PANEL = np.dtype(
 RULES = np.dtype(
     [
         ("whole", PANEL),
+        ("halves", PANEL, 2),  # alternate nodes of the double rule; zeros if there is none
         ("head", PANEL),
         ("steps", PANEL, len(STEP_BITS[LONG])),
-        ("risk", float, (len(RISK_ANGLES), NODES)),
         ("power", float),
         ("tail_weight", float),  # the integral of 1 from t = 1 on
         ("size", float),
@@ -65,7 +69,7 @@ RULES = np.dtype(
 )
 
 
-def _jacobi_recurrence(size: int, at_zero: float, at_one: float) -> tuple[Wide, Wide]:
+def _jacobi_recurrence(size: int, at_zero: Exponent, at_one: float) -> tuple[Wide, Wide]:
     """Monic three-term recurrence for the weight v^at_zero (1 - v)^at_one, of mass 1."""
     p, q = np.longdouble(at_zero), np.longdouble(at_one)
     k = np.arange(1, size, dtype=np.longdouble)
@@ -110,7 +114,7 @@ def _kronrod_recurrence(n: int, a: Wide, b: Wide) -> None:
 
 
 @lru_cache(maxsize=8)
-def _kronrod(n: int, at_zero: float, at_one: float) -> tuple[Wide, Wide]:
+def _kronrod(n: int, at_zero: Exponent, at_one: float) -> tuple[Wide, Wide]:
     """Nodes on [0, 1], and weights of mass 1 above the two highest null rules."""
     a, b = _jacobi_recurrence(2 * n + 1, at_zero, at_one)
     _kronrod_recurrence(n, a, b)
@@ -129,31 +133,31 @@ def _kronrod(n: int, at_zero: float, at_one: float) -> tuple[Wide, Wide]:
     return nodes, weights * np.array([values[1], values[-2], values[-3]])
 
 
-def _beta(a: float, b: float) -> float:
-    return math.gamma(a) * math.gamma(b) / math.gamma(a + b)
-
-
 def _fill(panel: np.void, nodes: Wide, weights: Wide, s: float) -> None:
     panel["node"][: len(nodes)] = nodes
     panel["weight"][:, : len(nodes)] = weights * (s / math.gamma(1 - s))
 
 
-def _fill_whole(panel: np.void, n: int, s: float) -> None:
+def _fill_whole(panels: list[np.void], n: int, s: float) -> None:
     """In v the integrand is v^-s (1 - v)^(2s - 1) h(v), with h = f (1 + v) / v.
 
     h is known at both ends. Taking out the line through them raises both exponents by one, into
     the range where Kronrod's nodes stay inside the interval.
     """
-    v, weights = _kronrod(n, 1 - s, 2 * s)
-    weights = weights * _beta(2 - s, 2 * s + 1)
+    v, weights = _kronrod(n, 1 - np.longdouble(s), 2 * s)
+    wide = np.longdouble(s)
     at_zero, at_one = -(weights / v).sum(axis=1), -(weights / (1 - v)).sum(axis=1)
-    at_zero[0] += _beta(1 - s, 2 * s + 1)
-    at_one[0] += _beta(2 - s, 2 * s + 1) * (2 + s) / (2 * s)
+    at_zero[0] += (2 + wide) / (1 - wide)
+    at_one[0] += (2 + wide) / (2 * wide)
     inside = weights * (1 + v) / (v * v * (1 - v))
+    mass = math.gamma(2 - s) * math.gamma(2 * s + 1) / math.gamma(3 + s) * BEND[n] ** -s
     nodes = np.r_[ORIGIN, BEND[n] * v / (1 - v) ** 2]
-    _fill(panel, nodes, np.c_[at_zero * BEND[n] / ORIGIN, inside] * BEND[n] ** -s, s)
-    panel["limit_weight"] = 2 * at_one * BEND[n] ** -s * s / math.gamma(1 - s)
-    panel["gain"] = WHOLE_GAIN[n]
+    weights = np.c_[at_zero * BEND[n] / ORIGIN, inside] * mass
+    for first, panel in enumerate(panels):
+        _fill(panel, nodes[first :: len(panels)], weights[:, first :: len(panels)], s)
+        panel["risk"] = [_risk(panel, n, angle) for angle in RISK_ANGLES]
+        panel["gain"] = WHOLE_GAIN[n]
+    panels[0]["limit_weight"] = 2 * at_one * mass * s / math.gamma(1 - s)
 
 
 def _fill_head(panel: np.void, n: int, s: float) -> None:
@@ -201,11 +205,12 @@ def _build(power: float, n: int) -> NDArray[np.void]:
     memory = np.zeros(RULES.itemsize + CACHE_LINE, np.uint8)
     table = memory[-memory.ctypes.data % CACHE_LINE :][: RULES.itemsize].view(RULES)
     rules, s = table[0], power / 2
-    _fill_whole(rules["whole"], n, s)
+    _fill_whole([rules["whole"]], n, s)
+    if n == MEDIUM:
+        _fill_whole(list(rules["halves"]), DOUBLE, s)
     _fill_head(rules["head"], n, s)
     for step, bits in zip(rules["steps"], STEP_BITS[n], strict=True):
         _fill_step(step, n, s, bits)
-    rules["risk"] = [_risk(rules["whole"], n, angle) for angle in RISK_ANGLES]
     rules["power"], rules["tail_weight"], rules["size"] = power, 1 / math.gamma(1 - s), 2 * n + 2
     return table
 

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, NAN
 from .elementary cimport power_each, vexp
 from .jobs cimport Panel, Rules
 from .laplace cimport Diagonal, Transform
-from .moment cimport Blended, log_factors, transform_at
+from .moment cimport Blended, minus_tq, severity, transform_at
 from .panels cimport (
     NODE_VECTORS, Integrands, Nodes, Samples, last_sample, node, nodes_of, unrolled,
 )
@@ -54,18 +54,16 @@ cdef inline Sampled* sampled_at(Problems* problems, const Nodes* nodes) noexcept
 
 
 cdef inline void find_laplace(
-    int vectors, Problems* problems, const Nodes* nodes, int count, Samples* out
+    int vectors, Problems* problems, const Nodes* nodes, int count
 ) noexcept nogil:
     cdef Sampled* sampled = sampled_at(problems, nodes)
-    cdef vec[NODE_VECTORS] log_factor
     cdef int i, j
     transform_at(&problems.f, nodes, count, sampled.transforms)
     for i in range(count):
-        out[i].severity = log_factors(
-            vectors, &problems.f, nodes + i, sampled.transforms + i, log_factor
-        )
         for j in range(vectors):
-            sampled.laplace[i][j] = sampled.transforms[i].central[j] * vexp(log_factor[j])
+            sampled.laplace[i][j] = sampled.transforms[i].central[j] * vexp(
+                minus_tq(&problems.f, nodes + i, sampled.transforms + i, j)
+            )
 
 
 cdef inline void sample_heaviest(
@@ -76,7 +74,7 @@ cdef inline void sample_heaviest(
     cdef vec pair = (problems.f.blend.shift - problems.f.blend.central) / problems.f.blend.shift
     cdef vec t
     cdef int i, j, lane
-    unrolled(nodes.vectors, find_laplace, problems, nodes, count, out)
+    unrolled(nodes.vectors, find_laplace, problems, nodes, count)
     for i in range(count):
         lane = nodes[i].lane
         for j in range(nodes.vectors):
@@ -153,12 +151,11 @@ cdef inline void step_through(Problems* problems, Nodes nodes, double weight) no
         1 / lowest if decay == INFINITY else horizon
     )
     cdef double end, beyond, lightest = 0
-    cdef Samples samples
     cdef Weights weights
     nodes.scale /= rules.steps[SAFE_STEP].span
     weight /= rules.steps[SAFE_STEP].decay
     while True:
-        unrolled(nodes.vectors, find_laplace, problems, &nodes, 1, &samples)
+        unrolled(nodes.vectors, find_laplace, problems, &nodes, 1)
         end = nodes.scale * nodes.panel.span
         beyond = 0
         if power_tail and end > horizon:
@@ -182,7 +179,8 @@ cdef inline void differentiate(Problems* problems, mask wanted) noexcept nogil:
     cdef vec size = f.cov_weight * f.normals.trace + f.shift_weight * f.normals.shift_squared
     cdef vec weight = power_each(size, rules.power / 2, wanted)
     cdef Integrands heaviest = Integrands(
-        sample_heaviest, problems, zero(), one() / size, problems.lowest, zero()
+        sample_heaviest, problems, severity(f.normals.dim), zero(), one() / size, problems.lowest,
+        zero(),
     )
     cdef mask regular = wanted & (problems.decay == INFINITY)
     cdef Nodes[LANES] nodes

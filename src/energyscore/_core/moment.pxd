@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, sqrt
 from .elementary cimport expm1_each, power_each
 from .jobs cimport FEW_DIMENSIONS, Rules
 from .laplace cimport Evaluator, Transform
-from .panels cimport NODE_VECTORS, Integrands, Nodes, Samples, last_sample, unrolled
+from .panels cimport NODE_VECTORS, Integrands, Nodes, Samples, unrolled
 from .quadrature cimport Estimate, integrate
 from .simd cimport (
     LANES, any_lane, at, is_nan, load, mask, one, select, splat, vec, vlog1p, vmax, vmin, zero,
@@ -18,8 +18,6 @@ cdef extern from *:
     const double FAR "16.0"
     # E|Z|^2 / tr S for a calibrated forecast. Cases near it use the same nodes if they share S.
     const double SHARED_SIZE "2.0"
-    # A calibrated forecast rarely has t q above this plus its dimension.
-    const double OUTLYING "3.0"
     # The two integrals are subtracted, which is safe while Student's tails are this light.
     const double SPLIT_MARGIN "1.0"
     # Above this, Student's t is a Gaussian to double precision.
@@ -107,23 +105,17 @@ cdef inline void transform_at(
     f.normals.evaluate(f.normals.form, nodes, count, out)
 
 
-cdef inline int log_factors(
-    int vectors, const Blended* f, const Nodes* nodes, const Transform* transform, vec* out
-) noexcept nogil:
-    """Set `out` to -t q, and return the severity of the singularities.
+cdef inline int severity(Py_ssize_t dim) noexcept nogil:
+    """Singularities reach further where many can coincide."""
+    return (dim > FEW_DIMENSIONS) + (dim > SOME_DIMENSIONS)
 
-    They reach further where many coincide, or where a shift makes one essential.
-    """
-    cdef double scale = -nodes.scale * at(f.shift_weight, nodes.lane)
-    cdef Py_ssize_t dim = f.normals.dim
-    cdef int j
-    for j in range(vectors):
-        out[j] = load(nodes.panel.node + j * LANES) * scale * transform.quadratic[j]
-    cdef bint outlying = (
-        -scale * nodes.panel.node[vectors * LANES - 1] * last_sample(transform.quadratic, nodes)
-        > OUTLYING + dim
+
+cdef inline vec minus_tq(
+    const Blended* f, const Nodes* nodes, const Transform* transform, int j
+) noexcept nogil:
+    return transform.quadratic[j] * (
+        load(nodes.panel.node + j * LANES) * (-nodes.scale * at(f.shift_weight, nodes.lane))
     )
-    return max(2 * (outlying | (dim > SOME_DIMENSIONS)), <int> (dim > FEW_DIMENSIONS))
 
 
 cdef inline void blend_transform(
@@ -135,7 +127,8 @@ cdef inline void blend_transform(
     cdef double exponent = at(f.exponent, nodes.lane)
     cdef vec lost
     cdef int j
-    out.severity = log_factors(vectors, f, nodes, transform, log_factor)
+    for j in range(vectors):
+        log_factor[j] = minus_tq(f, nodes, transform, j)
     if exponent:
         for j in range(vectors):
             log_factor[j] = log_student_factor(log_factor[j], at(f.blend.df, nodes.lane), exponent)
@@ -146,8 +139,8 @@ cdef inline void blend_transform(
         out.envelope[j] = transform.central[j] * (lost + (2 * shift - central))
 
 
-cdef inline vec log_student_factor(vec minus_tq, double df, double exponent) noexcept nogil:
-    return vlog1p(vmin(minus_tq * (-2 / df), splat(1e300))) * exponent
+cdef inline vec log_student_factor(vec log_factor, double df, double exponent) noexcept nogil:
+    return vlog1p(vmin(log_factor * (-2 / df), splat(1e300))) * exponent
 
 
 cdef inline void blend_transforms(
@@ -183,8 +176,8 @@ cdef inline Estimate integrate_blend(
     if normals.dim <= FEW_DIMENSIONS + 1 and rtol <= LOOSE_RTOL:
         hopeful = shift > spread * FAR
     cdef Integrands integrands = Integrands(
-        sample_blend, f, f.blend.central, one() / size, f.cov_weight * normals.floor,
-        size * (4 * DBL_EPSILON * normals.cancels),
+        sample_blend, f, severity(normals.dim), f.blend.central, one() / size,
+        f.cov_weight * normals.floor, size * (4 * DBL_EPSILON * normals.cancels),
     )
     cdef double rounding = ROUNDING if rules.power == 1 else POWER_ROUNDING
     cdef double margin = TIGHT_MARGIN if rtol < LOOSE_RTOL else LOOSE_MARGIN

@@ -33,12 +33,12 @@ cdef struct Nodes:
 cdef struct Samples:
     vec[NODE_VECTORS] value
     vec[NODE_VECTORS] envelope  # a decreasing bound on |f - limit|
-    int severity  # of the singularities, from 0 to 2: an index into Panel.risk
 
 
 cdef struct Integrands:
     void (*sample)(const void* context, const Nodes*, int count, Samples*) noexcept nogil
     const void* context
+    int severity  # of the singularities: an index into Panel.risk
     vec limit
     vec scale
     vec floor  # f has no feature beyond t = 1 / floor; zero if that is not known
@@ -87,7 +87,7 @@ cdef inline void weigh_samples(
                 total = total + load(panel.weight[rule] + j * LANES) * samples[i].value[j]
             partial.rule[rule][nodes[i].lane] = total
         if whole:
-            risk = panel.risk[samples[i].severity]
+            risk = panel.risk[f.severity]
             total = zero()
             for j in range(vectors):
                 total = total + samples[i].envelope[j] * select(

@@ -40,6 +40,9 @@ WHOLE_GAIN = {SHORT: 3e-2, MEDIUM: 1e-5, LONG: 1e-4, DOUBLE: 1e-5}
 # factor on their harm. Lone ones are on the negative axis; a cluster acts like exp(-t).
 RISK_ANGLES = (0.85, 0.67, 0.47)
 RISK_SAFETY = 10.0
+# A shift makes even a lone singularity as bad as a cluster. The null rules see that, except among
+# this many last nodes.
+SPARSE_NODES = 10
 # Both null rules can be small by chance, when a singularity lies near the end of a step.
 STEP_SAFETY = 6.0
 
@@ -156,6 +159,8 @@ def _fill_whole(panels: list[np.void], n: int, s: float) -> None:
     for first, panel in enumerate(panels):
         _fill(panel, nodes[first :: len(panels)], weights[:, first :: len(panels)], s)
         panel["risk"] = [_risk(panel, n, angle) for angle in RISK_ANGLES]
+        sparse = panel["node"] >= float(nodes[-SPARSE_NODES])
+        panel["risk"][:, sparse] = panel["risk"][-1, sparse]
         panel["gain"] = WHOLE_GAIN[n]
     panels[0]["limit_weight"] = 2 * at_one * mass * s / math.gamma(1 - s)
 

@@ -72,12 +72,11 @@ cdef struct Partial:
 
 cdef inline void weigh_samples(
     int vectors, const Integrands* f, const Nodes* nodes, int count, const Samples* samples,
-    bint whole, Partial* partial,
+    bint whole, const vec& reach, Partial* partial,
 ) noexcept nogil:
     cdef const Panel* panel
     cdef const double* risk
     cdef vec total
-    cdef vec reach = one() / (f.scale * f.floor) if whole else zero()
     cdef int i, j, rule
     for i in range(count):
         panel = nodes[i].panel
@@ -90,10 +89,10 @@ cdef inline void weigh_samples(
             risk = panel.risk[f.severity]
             total = zero()
             for j in range(vectors):
-                total = total + samples[i].envelope[j] * select(
+                total = select(
                     load(panel.node + j * LANES) < at(reach, nodes[i].lane),
-                    load(risk + j * LANES),
-                    zero(),
+                    total + samples[i].envelope[j] * load(risk + j * LANES),
+                    total,
                 )
             partial.hidden[nodes[i].lane] = total
 
@@ -102,12 +101,13 @@ cdef inline void add_panels(
     const Integrands* f, const Nodes* nodes, int count, Samples* samples, bint whole, Sums* sums
 ) noexcept nogil:
     """If `whole`, all have one whole-axis panel, which also weighs the limit and the risks."""
+    cdef vec reach = one() / (f.scale * f.floor) if whole else zero()
     cdef Partial partial
     cdef int rule
     f.sample(f.context, nodes, count, samples)
     if count < LANES:
         clear(<vec*> &partial, (3 + whole) * LANES)
-    unrolled(nodes.vectors, weigh_samples, f, nodes, count, samples, whole, &partial)
+    unrolled(nodes.vectors, weigh_samples, f, nodes, count, samples, whole, reach, &partial)
     for rule in range(3):
         sums.rule[rule] = sums.rule[rule] + sum_each(partial.rule[rule])
         if whole:

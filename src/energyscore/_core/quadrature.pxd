@@ -40,10 +40,14 @@ cdef struct Estimate:
 
 
 cdef inline int place_nodes(
-    const Rules* rules, const Panel* panel, vec scale, mask wanted, Nodes* nodes
+    const Rules* rules, const Panel* panel, const vec& scale, mask wanted, Nodes* nodes
 ) noexcept nogil:
     """List one panel for each wanted lane, and return their count."""
     cdef int lane, count = 0, left = bits(wanted)
+    if left == (1 << LANES) - 1:  # as a branch, which lets sampling start before `wanted` is known
+        for lane in range(LANES):
+            nodes[lane] = nodes_of(rules, panel, at(scale, lane), lane)
+        return LANES
     while left:
         lane = pop_lane(&left)
         nodes[count] = nodes_of(rules, panel, at(scale, lane), lane)
@@ -192,10 +196,8 @@ cdef inline void march_all(
         unfinished = 0
         for i in range(count):
             lane = nodes[i].lane
-            nodes[unfinished] = nodes[i]
-            if advance_march(
-                rules, f, &marches[lane], &nodes[unfinished], &samples[i], &sums, null, rtol
-            ):
+            if advance_march(rules, f, &marches[lane], &nodes[i], &samples[i], &sums, null, rtol):
+                nodes[unfinished] = nodes_of(rules, nodes[i].panel, nodes[i].scale, lane)
                 unfinished += 1
                 continue
             lanes(&out.value)[lane] = marches[lane].value

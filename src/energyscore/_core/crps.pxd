@@ -2,12 +2,10 @@
 
 from libc.math cimport INFINITY, NAN, ilogb, ldexp
 
-from .jobs cimport (
-    HAS_NAN, NETWORK_LIMIT, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob, row,
-)
+from .jobs cimport HAS_NAN, NETWORK_LIMIT, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob, row
 from .simd cimport (
-    LANES, align, any_lane, gather, is_nan, lanes, load, mask, one, scatter, select, splat, vabs,
-    vec, zero,
+    LANES, align, any_lane, gather, gather_strided, is_nan, mask, one, prefetch, scatter, select,
+    splat, vabs, vec, zero,
 )
 from .sorting cimport sort_pairs, sort_values
 
@@ -33,27 +31,9 @@ cdef struct Sums:
     vec last
 
 
-cdef inline void load_members(
-    const EnsembleJob* job, Py_ssize_t case, int live, Py_ssize_t first, Py_ssize_t count,
-    vec* values,
-) noexcept nogil:
-    cdef Py_ssize_t k
-    cdef int lane
-    if job.member_stride == 1:
-        gather(values, &job.fct, case, live, first, count)
-    elif job.fct.offsets == NULL and job.fct.stride == 1 and live == LANES:
-        for k in range(count):
-            values[k] = load(job.fct.data + case + (first + k) * job.member_stride)
-    else:
-        for lane in range(LANES):
-            for k in range(count):
-                lanes(values + k)[lane] = row(&job.fct, case + min(lane, live - 1))[
-                    (first + k) * job.member_stride
-                ]
-
-
 cdef inline void add_obs_term(
-    Sums* sums, vec obs, vec* values, vec* weights, vec equal, Py_ssize_t count
+    Sums* sums, vec obs, vec* values, vec* weights, vec equal, Py_ssize_t count,
+    const double* upcoming,
 ) noexcept nogil:
     """Also sends the members that do not count to infinity, where sorting leaves them last."""
     cdef vec to_obs = zero()
@@ -62,6 +42,7 @@ cdef inline void add_obs_term(
     cdef mask absent
     cdef Py_ssize_t k
     for k in range(count):
+        prefetch(upcoming + k * LANES, 0, 2)  # the next cases arrive during the sort
         weight = weights[k] if weights else equal
         absent = is_nan(values[k]) | is_nan(weight)
         missing = select(absent, one(), missing)
@@ -115,10 +96,15 @@ cdef inline int crps(EnsembleJob* job) noexcept nogil:
         sums.pairs = sums.below = sums.last = zero()
         for first from 0 <= first < job.members by NETWORK_LIMIT:
             count = min(<Py_ssize_t> NETWORK_LIMIT, job.members - first)
-            load_members(job, case, live, first, count, values)
+            gather_strided(
+                values, &job.fct, case, live, first * job.member_stride, count, job.member_stride
+            )
             if weights:
                 gather(weights, &job.weights, case, live, first, count)
-            add_obs_term(&sums, obs, values, weights, equal, count)
+            add_obs_term(
+                &sums, obs, values, weights, equal, count,
+                row(&job.fct, min(case + LANES, job.batch.cases - 1)),
+            )
             if job.terms & PAIR_TERM and job.members <= NETWORK_LIMIT:
                 if weights:
                     sort_pairs(values, weights, count)

@@ -4,8 +4,8 @@ from libc.math cimport ilogb, ldexp, pow, sqrt
 
 from .panels cimport NODE_VECTORS
 from .simd cimport (
-    at, bits, lanes, low_bits_as_exponent, mask, one, pop_lane, select, splat, vec, vlog, vmax,
-    vmin, vsqrt, zero,
+    LANES, at, bits, lanes, low_bits_as_exponent, mask, one, pop_lane, rough_inverse_root, select,
+    splat, vec, vlog, vmax, vmin, vsqrt, zero,
 )
 
 
@@ -82,6 +82,21 @@ cdef inline vec vpow(vec x, double exponent) noexcept nogil:
     if exponent == 2:
         return x * x
     return general_power(x, exponent)
+
+
+cdef inline vec vpow_in_turn(vec x, double exponent, int turn) noexcept nogil:
+    """`vpow` for loops bound by square roots. An infinite x may give NaN.
+
+    On odd turns AVX-512 takes the root on the idle multipliers: two Newton steps from 14 bits.
+    """
+    if LANES < 8 or exponent != 0.5 or turn % 2 == 0:
+        return vpow(x, exponent)
+    cdef vec inverse = vmin(rough_inverse_root(x), splat(1e300))
+    cdef vec root = x * inverse
+    cdef vec half_inverse = inverse * 0.5
+    cdef vec step = splat(0.5) - root * half_inverse
+    root = root * step + root
+    return (x - root * root) * (half_inverse * step + half_inverse) + root
 
 
 cdef inline vec general_power(vec x, double exponent) noexcept nogil:

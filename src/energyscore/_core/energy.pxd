@@ -1,25 +1,26 @@
-"""The energy score of an ensemble from all its pairs, and its gradient.
+"""The energy score of an ensemble from all its pairs.
 
 Distances are subtracted, then squared; sums are flushed panel by panel.
 """
 
 from libc.math cimport INFINITY, NAN
 
-from .elementary cimport power_of, vpow
-from .jobs cimport (
-    HAS_NAN, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob, cancelled, row,
-)
-from .members cimport (
-    Members, carve_members, load_obs, member, normalise, pack, pair_divisor, plain_range,
-    same_for_all,
-)
-from .simd cimport LANES, PER_OCTET, clear, lane_sum, lanes, load, select, vec, zero
+from .abreast cimport Abreast, score_ensembles, suits_abreast
+from .elementary cimport power_of, vpow, vpow_in_turn
+from .jobs cimport OBS_TERM, PAIR_TERM, EnsembleJob, cancelled
+from .members cimport Members, member, normalise, pair_divisor, plain_range
+from .simd cimport LANES, PER_OCTET, clear, lane_sum, load, select, splat, vec, zero
 
 
 cdef enum:
     TILE_BYTES = 262144  # of the panels that stay in cache while the others stream past
     RUN = 128  # longer sums over variables are halved
     LONGEST_TILE = 64  # panels summed into one accumulator
+    BUNDLE = 4  # of distances summed together, to hide the latency of each
+    # Ensembles go side by side if they would leave their own panels half empty, or if LANES of
+    # them fit the first-level cache.
+    FEW_MEMBERS = 24
+    FEW_VALUES = 640
 
 
 cdef struct Sum:
@@ -142,7 +143,7 @@ cdef inline double pair_sum(
                 for i in range(8):
                     if i == live:
                         break
-                    across = across + vpow(squares[i], half_power) * weights[i]
+                    across = across + vpow_in_turn(squares[i], half_power, i) * weights[i]
                 # A panel meets each of its own pairs twice.
                 partial = partial + across * load(members.weights + group * LANES) * (
                     0.5 if group >= panel * PER_OCTET else 1.0
@@ -151,25 +152,12 @@ cdef inline double pair_sum(
     return total.high
 
 
+cdef inline double least_plain(const EnsembleJob* job) noexcept nogil:
+    return power_of(1 / plain_range(job.power), job.power)
+
+
 cdef inline bint is_plain(double term, double least) noexcept nogil:
     return least < term and term * least < 1
-
-
-cdef inline int prepare(
-    const EnsembleJob* job, Py_ssize_t case, Members* members, bint* fresh
-) noexcept nogil:
-    """Pack, unless the last case left the same members; then load the observation."""
-    cdef int status = 0
-    fresh[0] = case == 0 or not same_for_all(job) or members.unit != 1 or members.spoilt
-    if fresh[0]:
-        status = pack(job, case, members)
-    if not load_obs(job, case, members) and job.terms & OBS_TERM:
-        members.spoilt = True
-        status |= HAS_NAN
-    if job.fair and members.pair_total == 0 and not members.spoilt:
-        members.spoilt = True
-        status |= TOO_FEW
-    return status
 
 
 cdef inline double infinite_score(const Members* members) noexcept nogil:
@@ -182,8 +170,9 @@ cdef inline double infinite_score(const Members* members) noexcept nogil:
 
 
 cdef inline double score_members(
-    const EnsembleJob* job, Py_ssize_t case, Members* members, double least
+    const EnsembleJob* job, Py_ssize_t case, Members* members
 ) noexcept nogil:
+    cdef double least = least_plain(job)
     cdef bint with_obs = job.terms & OBS_TERM
     cdef double first = 0
     cdef double second = 0
@@ -204,116 +193,60 @@ cdef inline double score_members(
     return (first - second) * power_of(members.unit, job.power)
 
 
-cdef inline int energy(EnsembleJob* job) noexcept nogil:
-    cdef Members members = carve_members(job)
-    cdef double least = power_of(1 / plain_range(job.power), job.power)
-    cdef Py_ssize_t case
-    cdef bint fresh
-    cdef int status = 0
-    for case in range(job.batch.cases):
-        status |= prepare(job, case, &members, &fresh)
-        row(&job.value, case)[0] = score_members(job, case, &members, least)
-    return status
-
-
-cdef inline vec slope(vec squares, vec powered) noexcept nogil:
-    """distance^(p - 2), and zero between coincident points: the symmetric subgradient."""
-    return select(squares > 0.0, powered / squares, zero())
-
-
-cdef inline void differentiate_group(
-    const EnsembleJob* job, const Members* members, Py_ssize_t group, vec* by_values,
-    vec* to_obs, vec* to_members,
+cdef inline vec bundle_sum(
+    const EnsembleJob* job, const Abreast* group, const vec* point, Py_ssize_t step,
+    Py_ssize_t first, int bundle,
 ) noexcept nogil:
-    """For a vector of members: the gradient over power times weight, and their summed distances."""
-    cdef const double* values = lane_group(members, group)
-    cdef const double* others
-    cdef double pair_weight = -1 / pair_divisor(job, members)
-    cdef vec[8] squares, pulls
-    cdef vec square = squares_to_obs(members, group)
-    cdef vec powered, coordinate, total
-    cdef Py_ssize_t panel, k
+    cdef const vec* values = group.values + first * group.member_step
+    cdef const vec* rescale = group.rescale if job.scale.data else NULL
+    cdef vec[BUNDLE] squares
+    cdef vec difference, total = zero()
+    cdef Py_ssize_t k
     cdef int i
-    to_obs[0] = vpow(square, job.power / 2)
-    to_members[0] = zero()
-    total = slope(square, to_obs[0]) * (1 / members.total)
-    for k in range(members.dim):
-        by_values[k] = total * (load(values + 8 * k) - members.obs[k])
-    for panel in range(members.panels):
-        squares_to_panel(squares, members, group, panel)
-        for i in range(8):
-            powered = vpow(squares[i], job.power / 2) * members.weights[8 * panel + i]
-            to_members[0] = to_members[0] + powered
-            pulls[i] = slope(squares[i], powered) * pair_weight
-        others = members.values + 8 * panel * members.dim
-        for k in range(members.dim):
-            coordinate = load(values + 8 * k)
-            total = zero()
-            for i in range(8):
-                total = total + pulls[i] * (coordinate - others[8 * k + i])
-            by_values[k] = by_values[k] + total
+    clear(squares, bundle)
+    for k in range(job.dim):
+        for i in range(bundle):
+            difference = values[i * group.member_step] - point[k * step]
+            if rescale:
+                difference = difference * rescale[k]
+            squares[i] = squares[i] + difference * difference
+        values += group.variable_step
+    for i in range(bundle):
+        total = total + vpow_in_turn(squares[i], job.power / 2, i) * group.weights[first + i]
+    return total
 
 
-cdef inline double differentiate(
-    const EnsembleJob* job, Py_ssize_t case, const Members* members
+cdef inline vec sum_to_point(
+    const EnsembleJob* job, const Abreast* group, const vec* point, Py_ssize_t step,
+    Py_ssize_t count,
 ) noexcept nogil:
-    cdef double* by_obs = row(&job.by_obs, case)
-    cdef double* by_fct = row(&job.by_fct, case)
-    cdef double* by_weights = row(&job.by_weights, case)
-    cdef double divisor = pair_divisor(job, members)
-    cdef double units = power_of(members.unit, job.power)
-    cdef double per_length = job.power * (units / members.unit)
-    cdef Sum first = Sum(0, 0)
-    cdef Sum second = Sum(0, 0)
-    cdef vec to_obs, to_members, weights
-    cdef Py_ssize_t group, i, k, index
-    cdef int lane
-    for group in range((members.count + LANES - 1) // LANES):
-        if cancelled(job.batch.cancel):
-            return NAN
-        differentiate_group(job, members, group, members.spare, &to_obs, &to_members)
-        weights = load(members.weights + group * LANES)
-        add(&first, lane_sum(weights * to_obs) / members.total)
-        add(&second, lane_sum(weights * to_members) / (2 * divisor))
-        for k in range(members.dim):
-            # Moving every point together changes nothing.
-            members.spare[k] = members.spare[k] * weights * (per_length * members.rescale[k])
-            by_obs[members.kept[k]] -= lane_sum(members.spare[k])
-        for lane in range(min(<Py_ssize_t> LANES, members.count - group * LANES)):
-            index = members.source[group * LANES + lane]
-            by_weights[index] = (
-                lanes(&to_obs)[lane] / members.total - lanes(&to_members)[lane] / divisor
-            )
-            for k in range(members.dim):
-                by_fct[index * job.dim + members.kept[k]] = lanes(members.spare + k)[lane]
-    for i in range(members.count):
-        # The weights also move the two divisors.
-        index = members.source[i]
-        by_weights[index] = units * (
-            by_weights[index] - first.high / members.total
-            + 2 * second.high / divisor * (members.total - job.fair * members.weights[i])
+    """The weighted distances from the first `count` members to a point."""
+    cdef Py_ssize_t i, whole = count - <size_t> count % BUNDLE
+    cdef vec total = zero()
+    for i from 0 <= i < whole by BUNDLE:
+        total = total + bundle_sum(job, group, point, step, i, BUNDLE)
+    for i in range(whole, count):
+        total = total + bundle_sum(job, group, point, step, i, 1)
+    return total
+
+
+cdef inline vec score_abreast(const EnsembleJob* job, const Abreast* group) noexcept nogil:
+    cdef vec first = sum_to_point(job, group, group.obs, 1, job.members) / group.total
+    cdef vec second = zero()
+    cdef double least = least_plain(job)
+    cdef Py_ssize_t i
+    for i in range(1, job.members):
+        second = second + group.weights[i] * sum_to_point(
+            job, group, group.values + i * group.member_step, group.variable_step, i
         )
-    return (first.high - second.high) * units
+    second = second / (group.pair_total if job.fair else group.total * group.total)
+    return select(
+        (first > least) & (first * least < 1.0) & (second < INFINITY), first - second, splat(NAN)
+    )
 
 
-cdef inline int energy_gradient(EnsembleJob* job) noexcept nogil:
-    """The gradients must arrive zeroed: what is omitted or marginalised is not written."""
-    cdef Members members = carve_members(job)
-    cdef double* value
-    cdef Py_ssize_t case, k
-    cdef bint fresh
-    cdef int status = 0
-    for case in range(job.batch.cases):
-        status |= prepare(job, case, &members, &fresh)
-        value = row(&job.value, case)
-        if not members.spoilt and normalise(job, case, &members, True):
-            value[0] = differentiate(job, case, &members)
-            continue
-        value[0] = NAN if members.spoilt else infinite_score(&members)
-        for k in range(job.members * job.dim):
-            row(&job.by_fct, case)[k] = NAN
-        for k in range(job.dim):
-            row(&job.by_obs, case)[k] = NAN
-        for k in range(job.members):
-            row(&job.by_weights, case)[k] = NAN
-    return status
+cdef inline int energy(EnsembleJob* job) noexcept nogil:
+    cdef bint abreast = suits_abreast(job) and (
+        job.members <= FEW_MEMBERS or job.members * job.dim <= FEW_VALUES
+    )
+    return score_ensembles(job, abreast, score_abreast, score_members)

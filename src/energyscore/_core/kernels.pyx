@@ -4,7 +4,8 @@ from cpython.pycapsule cimport PyCapsule_New
 
 from .crps cimport crps, crps_workspace
 from .distance cimport distance
-from .energy cimport energy, energy_gradient
+from .energy cimport energy
+from .energy_gradient cimport energy_gradient
 from .folded cimport univariate, univariate_workspace
 from .gaussian cimport gaussian, gaussian_workspace
 from .gradient cimport gradient, gradient_workspace

@@ -6,10 +6,16 @@ Packing is where missing members, missing coordinates, weights and units are dea
 from libc.math cimport INFINITY, NAN, fabs
 
 from .elementary cimport nearest_unit
-from .jobs cimport HAS_NAN, EnsembleJob, is_constant, row
+from .jobs cimport HAS_NAN, OBS_TERM, TOO_FEW, EnsembleJob, is_constant, row
 from .simd cimport (
-    PER_OCTET, align, any_lane, carve, lane_max, lanes, vabs, vec, vectors_for, vmax, zero,
+    LANES, PER_OCTET, align, any_lane, carve, interleave, is_nan, lane_max, lanes, vabs, vec,
+    vectors_for, vmax, zero,
 )
+
+
+cdef enum:
+    ABREAST_LIMIT = 8192  # vectors of small ensembles side by side, which stay in cache
+    COPY_RUN = 64  # variables transposed at a time
 
 
 cdef struct Members:
@@ -44,11 +50,15 @@ cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
     return (count + 7) // 8 * 8
 
 
+cdef inline Py_ssize_t abreast_vectors(const EnsembleJob* job) noexcept nogil:
+    return min((job.members + 2) * (job.dim + 1), <Py_ssize_t> ABREAST_LIMIT)
+
+
 cdef inline size_t ensemble_workspace(const EnsembleJob* job) noexcept nogil:
     cdef Py_ssize_t doubles = padded(job.members) * (job.dim + 2) + 12 * padded(job.dim)
     if job.partners:
         doubles += padded(job.members) * (4 + job.partners) + 3 * (padded(job.partners) + 8)
-    return sizeof(double) * doubles + 64
+    return sizeof(double) * max(doubles, LANES * abreast_vectors(job)) + 64
 
 
 cdef inline Members carve_members(const EnsembleJob* job) noexcept nogil:
@@ -78,40 +88,71 @@ cdef inline bint same_for_all(const EnsembleJob* job) noexcept nogil:
     )
 
 
-cdef inline void shuffle(const EnsembleJob* job, Py_ssize_t* order) noexcept nogil:
+cdef inline void order_members(const EnsembleJob* job, Py_ssize_t* order) noexcept nogil:
     cdef Py_ssize_t i, other
     for i in range(job.members):
-        other = min(<Py_ssize_t> (job.uniform(job.random_state) * (i + 1)), i)
+        other = min(<Py_ssize_t> (job.uniform(job.random_state) * (i + 1)), i) if job.uniform else i
         order[i] = order[other] if other < i else i
         order[other] = i
+
+
+cdef inline bint copy_all(
+    const EnsembleJob* job, const double* fct, Members* members
+) noexcept nogil:
+    """Copy the members in `source`, whose variables are contiguous. False if one holds a NaN."""
+    cdef const double* rows[LANES]
+    cdef vec[COPY_RUN] run
+    cdef vec check = zero()
+    cdef vec* target
+    cdef Py_ssize_t first, start, k, count
+    cdef int lane
+    for first from 0 <= first < job.members by LANES:
+        for lane in range(LANES):
+            k = min(first + lane, job.members - 1)
+            rows[lane] = fct + members.source[k] * job.member_stride
+        target = <vec*> member(members, first)
+        for start from 0 <= start < job.dim by COPY_RUN:
+            count = min(<Py_ssize_t> COPY_RUN, job.dim - start)
+            interleave(run, rows, start, count)
+            for k in range(count):
+                target[(start + k) * PER_OCTET] = run[k]
+                check = check + vabs(run[k])
+    return not any_lane(is_nan(check))
+
+
+cdef inline bint copy_member(
+    const EnsembleJob* job, const double* source, const Members* members, Py_ssize_t position
+) noexcept nogil:
+    """False if it holds a NaN."""
+    cdef double* target = member(members, position)
+    cdef bint missing = False
+    cdef Py_ssize_t k
+    for k in range(members.dim):
+        target[8 * k] = source[members.kept[k] * job.variable_stride]
+        missing |= target[8 * k] != target[8 * k]
+    return not missing
 
 
 cdef inline int pack(const EnsembleJob* job, Py_ssize_t case, Members* members) noexcept nogil:
     cdef const double* obs = row(&job.obs, case)
     cdef const double* fct = row(&job.fct, case)
     cdef const double* weights = row(&job.weights, case)
-    cdef const double* source
     cdef double* target
     cdef double weight, value, total = 0, pair_total = 0
     cdef Py_ssize_t i, k, index, dim = 0, count = 0
-    cdef Py_ssize_t step = job.variable_stride
     cdef bint missing, any_missing = False
     for k in range(job.dim):
         members.kept[dim] = k
         dim += obs[k] == obs[k] or not job.marginalize
     members.dim = dim
-    if job.uniform:
-        shuffle(job, members.source)
+    order_members(job, members.source)
+    cdef bint copied = dim == job.dim and job.variable_stride == 1 and copy_all(job, fct, members)
     for i in range(job.members):
-        index = members.source[i] if job.uniform else i
-        source = fct + index * job.member_stride
-        target = member(members, count)
+        index = members.source[i]
         weight = weights[index] if weights else 1
         missing = weight != weight
-        for k in range(dim):
-            value = source[members.kept[k] * step]
-            target[8 * k] = value
-            missing |= value != value
+        if not (copied and count == i):
+            missing |= not copy_member(job, fct + index * job.member_stride, members, count)
         any_missing |= missing
         members.weights[count] = weight
         members.source[count] = index
@@ -199,6 +240,23 @@ cdef inline bint load_obs(const EnsembleJob* job, Py_ssize_t case, Members* memb
             if members.centred else value
         )
     return not missing
+
+
+cdef inline int prepare(
+    const EnsembleJob* job, Py_ssize_t case, Members* members, bint* fresh
+) noexcept nogil:
+    """Pack, unless the last case left the same members; then load the observation."""
+    cdef int status = 0
+    fresh[0] = case == 0 or not same_for_all(job) or members.unit != 1 or members.spoilt
+    if fresh[0]:
+        status = pack(job, case, members)
+    if not load_obs(job, case, members) and job.terms & OBS_TERM:
+        members.spoilt = True
+        status |= HAS_NAN
+    if job.fair and members.pair_total == 0 and not members.spoilt:
+        members.spoilt = True
+        status |= TOO_FEW
+    return status
 
 
 cdef inline bint normalise(

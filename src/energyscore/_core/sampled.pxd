@@ -7,9 +7,9 @@ no member meets itself, every pair is equally likely, and every member counts eq
 from libc.math cimport NAN, sqrt
 
 from .elementary cimport power_of, vpow
-from .energy cimport Sum, add, infinite_score, prepare, squares_to_obs
+from .energy cimport Sum, add, infinite_score, squares_to_obs
 from .jobs cimport EnsembleJob, cancelled, row
-from .members cimport Members, carve_members, member, normalise, padded
+from .members cimport Members, carve_members, member, normalise, padded, prepare
 from .simd cimport LANES, carve, clear, lane_sum, lanes, load, select, store, vec, vectors_for, zero
 
 

@@ -44,6 +44,7 @@ cdef extern from "simd.hpp" nogil:
     void store_first "simd::store_first"(double*, int, vec)
     mask first_lanes "simd::first_lanes"(int)
     int bits "simd::bits"(mask)
+    void prefetch "__builtin_prefetch"(const void*, int writes, int locality)
     int lowest_bit "__builtin_ctzl"(unsigned long)
     vec select "xsimd::select"(mask, vec, vec)
     bint any_lane "xsimd::any"(mask)
@@ -52,6 +53,7 @@ cdef extern from "simd.hpp" nogil:
     vec vmin "xsimd::min"(vec, vec)
     vec vmax "xsimd::max"(vec, vec)
     vec vsqrt "xsimd::sqrt"(vec)
+    vec rough_inverse_root "xsimd::rsqrt"(vec)
     vec vlog "xsimd::log"(vec)
     vec vlog1p "xsimd::log1p"(vec)
     vec with_sign "xsimd::copysign"(vec, vec)
@@ -189,6 +191,26 @@ cdef inline void gather(
     else:
         locate(starts, rows, case, live)
         interleave(out, starts, first, count)
+
+
+cdef inline void gather_strided(
+    vec* out, const Rows* rows, Py_ssize_t case, int live, Py_ssize_t first, Py_ssize_t count,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """The same, for entries `stride` apart."""
+    cdef const double* starts[LANES]
+    cdef Py_ssize_t k
+    cdef int lane
+    if stride == 1:
+        gather(out, rows, case, live, first, count)
+    elif rows.offsets == NULL and rows.stride == 1 and live == LANES:
+        for k in range(count):
+            out[k] = load(rows.data + case + first + k * stride)
+    else:
+        locate(starts, rows, case, live)
+        for k in range(count):
+            for lane in range(LANES):
+                lanes(out + k)[lane] = starts[lane][first + k * stride]
 
 
 cdef inline void scatter(const Rows* rows, Py_ssize_t case, int live, vec values) noexcept nogil:

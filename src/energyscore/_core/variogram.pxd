@@ -1,22 +1,25 @@
 """The variogram score of an ensemble."""
 
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 
-from .elementary cimport vpow
-from .energy cimport prepare
+from .abreast cimport Abreast, score_ensembles, suits_abreast
+from .elementary cimport vpow, vpow_in_turn
 from .jobs cimport EnsembleJob, cancelled, row
-from .members cimport Members, carve_members, member
-from .simd cimport LANES, clear, lane_sum, lanes, load, transpose, vabs, vec, zero
+from .members cimport Members, member
+from .simd cimport (
+    LANES, clear, gather, lane_sum, lanes, load, select, splat, sum_each, vabs, vec, zero,
+)
 
 
-cdef inline vec across_lanes(vec* sums) noexcept nogil:
-    """Lane l of the result is the sum of the lanes of sums[l]."""
-    cdef vec total = zero()
-    cdef int lane
-    transpose(sums)
-    for lane in range(LANES):
-        total = total + sums[lane]
-    return total
+cdef inline vec squared_miss(
+    const EnsembleJob* job, vec misses, vec squares, vec total, vec pair_total
+) noexcept nogil:
+    """From the weighted sums of the members' misses and of their squares."""
+    cdef vec mean = misses / total
+    if not job.fair:
+        return mean * mean
+    # Take out the sampling variance of the members' mean.
+    return mean * mean - (squares / total - mean * mean) * (total * total / pair_total - 1.0)
 
 
 cdef inline vec pair_scores(
@@ -38,28 +41,26 @@ cdef inline vec pair_scores(
         values = member(members, start)
         weights = load(members.weights + start)
         for lane in range(LANES):
-            miss = vpow(
-                vabs(load(values + 8 * first[lane]) - load(values + 8 * second[lane])), job.power
-            ) - lanes(&observed)[lane]
+            miss = vabs(load(values + 8 * first[lane]) - load(values + 8 * second[lane]))
+            miss = vpow_in_turn(miss, job.power, lane) - lanes(&observed)[lane]
             sums[lane] = sums[lane] + weights * miss
             squares[lane] = squares[lane] + weights * miss * miss
-    miss = across_lanes(sums) * (1 / members.total)
-    if not job.fair:
-        return miss * miss
-    # Take out the sampling variance of the members' mean.
-    return miss * miss - (across_lanes(squares) * (1 / members.total) - miss * miss) * (
-        members.total * members.total / members.pair_total - 1
+    return squared_miss(
+        job, sum_each(sums), sum_each(squares), splat(members.total), splat(members.pair_total)
     )
 
 
-cdef inline double variogram_score(
-    const EnsembleJob* job, const Members* members, const double* pair_weights
+cdef inline double score_members(
+    const EnsembleJob* job, Py_ssize_t case, Members* members
 ) noexcept nogil:
+    cdef const double* pair_weights = row(&job.pair_weights, case)
     cdef Py_ssize_t[LANES] first, second
     cdef vec weights = zero()
     cdef vec total = zero()
     cdef Py_ssize_t i, j, a, b
     cdef int lane, filled = 0
+    if members.spoilt:
+        return NAN
     for i in range(members.dim):
         if cancelled(job.batch.cancel):
             return NAN
@@ -83,14 +84,49 @@ cdef inline double variogram_score(
     return lane_sum(total)
 
 
+cdef inline vec pair_abreast(
+    const EnsembleJob* job, const Abreast* group, Py_ssize_t a, Py_ssize_t b
+) noexcept nogil:
+    cdef const vec* first = group.values + a * group.variable_step
+    cdef const vec* second = group.values + b * group.variable_step
+    cdef vec observed = vpow(vabs(group.obs[a] - group.obs[b]), job.power)
+    cdef vec[2] sums, squares
+    cdef vec miss
+    cdef Py_ssize_t i, offset
+    cdef int turn
+    clear(sums, 2)
+    clear(squares, 2)
+    for i from 0 <= i < job.members by 2:
+        for turn in range(2):
+            if i + turn < job.members:
+                offset = (i + turn) * group.member_step
+                miss = vabs(first[offset] - second[offset])
+                miss = vpow_in_turn(miss, job.power, turn) - observed
+                sums[turn] = sums[turn] + group.weights[i + turn] * miss
+                if job.fair:
+                    squares[turn] = squares[turn] + group.weights[i + turn] * miss * miss
+    return squared_miss(
+        job, sums[0] + sums[1], squares[0] + squares[1], group.total, group.pair_total
+    )
+
+
+cdef inline vec score_abreast(const EnsembleJob* job, const Abreast* group) noexcept nogil:
+    cdef vec total = zero()
+    cdef vec part, weight, mirrored
+    cdef Py_ssize_t a, b
+    for a in range(job.dim):
+        part = zero()
+        for b in range(a):
+            weight = splat(2)
+            if job.pair_weights.data:
+                gather(&weight, &job.pair_weights, group.first, group.live, a * job.dim + b, 1)
+                gather(&mirrored, &job.pair_weights, group.first, group.live, b * job.dim + a, 1)
+                weight = weight + mirrored
+            part = part + weight * group.rescale[b] * pair_abreast(job, group, a, b)
+        total = total + part * group.rescale[a]
+    # With no pair of variables, a NaN would not show.
+    return select((vabs(total) > 0.0) & (vabs(total) < INFINITY), total, splat(NAN))
+
+
 cdef inline int variogram(EnsembleJob* job) noexcept nogil:
-    cdef Members members = carve_members(job)
-    cdef Py_ssize_t case
-    cdef bint fresh
-    cdef int status = 0
-    for case in range(job.batch.cases):
-        status |= prepare(job, case, &members, &fresh)
-        row(&job.value, case)[0] = NAN if members.spoilt else variogram_score(
-            job, &members, row(&job.pair_weights, case)
-        )
-    return status
+    return score_ensembles(job, suits_abreast(job), score_abreast, score_members)

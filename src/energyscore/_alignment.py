@@ -25,10 +25,11 @@ def align_by_label(
         _put_in_one_order(arrays, dim, dims)
 
     core_dims = [_core_dims(slot, dims) for slot in slots]
-    return [
-        array.expand_dims({dim: sizes[dim] for dim in core if dim not in array.dims})
-        for array, core in zip(arrays.values(), core_dims, strict=True)
-    ], core_dims
+    whole = []
+    for array, core in zip(arrays.values(), core_dims, strict=True):
+        absent = {dim: sizes[dim] for dim in core if dim not in array.dims}
+        whole.append(array.expand_dims(absent) if absent else array)
+    return whole, core_dims
 
 
 def _is_square(slot: Slot) -> bool:
@@ -77,7 +78,7 @@ def _with_columns_in_row_order(
 
 def _put_in_one_order(arrays: dict[Slot, xr.DataArray], dim: Hashable, dims: Dims) -> None:
     """Reorder `arrays` along `dim` to follow the first that has labels there."""
-    indexes = {slot: array.indexes[dim] for slot, array in arrays.items() if dim in array.indexes}
+    indexes = {slot: a.get_index(dim) for slot, a in arrays.items() if dim in a.xindexes}
     if not indexes:
         return
     first, wanted = next(iter(indexes.items()))

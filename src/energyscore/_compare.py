@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._inputs.arrays import Array, Floats, as_real
+from ._inputs.labels import is_pandas, is_xarray
 from ._inputs.options import as_count
 from ._inputs.probabilities import as_level
 
@@ -188,12 +189,15 @@ def paired_differences(scores_a: Any, scores_b: Any) -> Pairs:
         raise ValueError(f"scores_a has {len(a)} scores but scores_b has {len(b)}")
 
     dates = _dates(index_b if index_a is None else index_a, len(a))
-    order = np.argsort(dates, kind="stable")
     differences = a - b
-    kept = order[~np.isnan(differences)[order]]
-    if len(kept) == 0:
+    if (dates[1:] < dates[:-1]).any() or (dates != dates).any():
+        order = np.argsort(dates, kind="stable")
+        dates, differences = dates[order], differences[order]
+    if (missing := np.isnan(differences)).any():
+        dates, differences = dates[~missing], differences[~missing]
+    if len(dates) == 0:
         raise ValueError("scores_a and scores_b have no date in common on which both are known")
-    return Pairs(dates[kept], differences[kept], len(a) - len(kept), unmatched)
+    return Pairs(dates, differences, len(a) - len(dates), unmatched)
 
 
 def _as_series(scores: ArrayLike, name: str) -> Floats:
@@ -210,9 +214,9 @@ def _as_series(scores: ArrayLike, name: str) -> Floats:
 
 def _index(scores: Any) -> Any:
     """Return the pandas index of a pandas or xarray series, or None."""
-    if hasattr(scores, "indexes"):
+    if is_xarray(scores):
         return scores.indexes.get(scores.dims[0])
-    return scores.index if hasattr(scores, "iloc") else None
+    return scores.index if is_pandas(scores) else None
 
 
 def _dates(index: Any, n: int) -> Array:

@@ -13,7 +13,9 @@ from ._inputs.defects import explain
 from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import EUCLIDEAN, Gaussians, as_gaussians, origin
 from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import Tally, case_doubles, case_ns, choose_method, moments, ready_to_add
+from ._moments import moments, ready_to_add
+from ._routes import case_doubles, case_ns, choose_method
+from ._tally import Tally
 
 # A distance below this share of its terms is their rounding, and is returned as zero.
 ROUNDING = 4 * np.finfo(float).eps

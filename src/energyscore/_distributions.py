@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ._draws import Seed, es_draws
 from ._inputs.arrays import as_real
 from ._inputs.forms import Diagonal, Factor, Spherical
-from ._inputs.labels import check_labels
+from ._inputs.labels import check_labels, is_pandas
 from ._mixture import es_mixnorm
 from ._normal import es_normal
 from ._student import es_t
@@ -64,7 +64,7 @@ def score(
             raise ValueError("a forecast scored by draws must be one distribution, not an array")
         obs = as_real(obs, "obs")[..., None]
         scale = None if scale is None else as_real(scale, "scale")[..., None]
-    elif hasattr(forecast, "feature_names_in_") and hasattr(obs, "iloc"):
+    elif hasattr(forecast, "feature_names_in_") and is_pandas(obs):
         _check_features(obs, list(forecast.feature_names_in_))
 
     if exact is None:

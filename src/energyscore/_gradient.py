@@ -17,18 +17,10 @@ from ._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
 from ._inputs.gaussians import Gaussians, as_gaussians, origin
 from ._inputs.options import DEFAULT_RTOL, Settings
 from ._inputs.result import warn
-from ._moments import (
-    FORMS,
-    MOMENT,
-    case_doubles,
-    case_ns,
-    choose_method,
-    is_cheaper_dense,
-    is_squarable,
-    score_terms,
-    warn_not_converged,
-)
+from ._moments import FORMS, MOMENT, score_terms
+from ._routes import case_doubles, case_ns, choose_method, for_kernel
 from ._spectrum import decomposed, framed
+from ._tally import warn_not_converged
 
 
 class Gradient(NamedTuple):
@@ -118,11 +110,9 @@ def _in_eigenbasis(
 def _integrate(
     cases: Gaussians, terms: Array, settings: Settings, atol: float, block: Block, out: Gradient
 ) -> int:
-    cov, target = cases.cov.as_diagonal(), out.cov
-    through_dense = cov.kind == "factor" and is_cheaper_dense(cov) and is_squarable(cov)
-    used = Gaussians(
-        cases.obs, cases.mean, cov.as_dense() if through_dense else cov, cases.frame, block.shape
-    )
+    cov, target = cases.cov, out.cov
+    used = Gaussians(cases.obs, cases.mean, for_kernel(cov), cases.frame, block.shape)
+    through_dense = cov.kind == "factor" and used.cov.kind == "dense"
     if used.cov.kind != target.kind:
         out = Gradient(out.value, out.mean, empty_like(block.shape, used.cov))
     status, diverged = _run_kernel(used, terms, settings.power, atol, block, out)

@@ -11,6 +11,7 @@ from ._ensemble import es_ensemble, es_ensemble_grad
 from ._gradient import es_normal_grad, norm_moment_grad
 from ._inputs.arrays import Array, Shape, as_real
 from ._inputs.ensembles import as_axis
+from ._inputs.labels import is_pandas, is_xarray
 from ._inputs.options import NanPolicy, check_choice
 from ._mixture import es_mixnorm
 from ._mixture_gradient import es_mixnorm_grad
@@ -111,7 +112,7 @@ def as_loss(score: Score, options: Any, **arguments: Any) -> tuple[Loss, list[An
 
 def as_constant(value: object, name: str) -> Array:
     """An argument that is not one of the framework's own arrays."""
-    if hasattr(value, "iloc") or hasattr(value, "indexes"):
+    if is_pandas(value) or is_xarray(value):
         raise TypeError(
             f"{name} has labels, which tensors cannot be matched against; pass its .to_numpy()"
         )

@@ -15,15 +15,9 @@ from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import EUCLIDEAN, Gaussians, origin
 from ._inputs.mixtures import Mixtures, as_mixtures
 from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import (
-    Tally,
-    case_doubles,
-    case_ns,
-    choose_method,
-    moments,
-    ready_to_add,
-    score_terms,
-)
+from ._moments import moments, ready_to_add, score_terms
+from ._routes import case_doubles, case_ns, choose_method
+from ._tally import Tally
 
 
 def _terms(central: Floats, shift: Floats) -> Floats:

@@ -22,7 +22,8 @@ from ._inputs.gaussians import Gaussians
 from ._inputs.mixtures import Mixtures, as_mixtures
 from ._inputs.options import Settings
 from ._mixture import component_pairs
-from ._moments import MOMENT, case_doubles, case_ns, choose_method, ready_to_add
+from ._moments import MOMENT, ready_to_add
+from ._routes import case_doubles, case_ns, choose_method
 
 
 class MixtureGradient(NamedTuple):

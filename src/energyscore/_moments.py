@@ -13,15 +13,17 @@ import numpy as np
 from . import _spherical
 from ._core import bindings
 from ._core.rules import rules_for
-from ._inputs.arrays import Array, Floats, Selector, Shape, broadcast
-from ._inputs.blocks import Block
+from ._inputs.arrays import Array, Floats, broadcast
+from ._inputs.blocks import GROUP, Block
 from ._inputs.covariance import Covariance
-from ._inputs.gaussians import Frame, Gaussians, origin
-from ._inputs.limits import CHOLESKY_DIM, DENSE_DIM, check_limit
+from ._inputs.gaussians import Gaussians, origin
 from ._inputs.options import Settings
-from ._inputs.result import AccuracyWarning, Result, result, warn
-from ._spectrum import clipped, decomposed, framed, spectrum_ns
+from ._routes import case_doubles, case_ns, for_kernel, is_worth_sharing
+from ._spectrum import clipped, decomposed, framed
+from ._tally import Tally
 
+# One group of cases up to this size takes too little time to be worth planning.
+QUICK_DIM = 64
 MOMENT = np.array([1.0, 1.0, np.inf])
 FORMS = {
     "dense": bindings.DENSE,
@@ -29,8 +31,6 @@ FORMS = {
     "factor": bindings.LOW_RANK,
     "spectral": bindings.SPECTRAL,
 }
-# A factor this far from 1 in size cannot be squared; the low-rank kernel rescales it first.
-SQUARABLE = 1e100
 
 
 @lru_cache(maxsize=64)
@@ -39,128 +39,15 @@ def score_terms(power: float) -> Floats:
     return np.array([-math.expm1((power / 2 - 1) * math.log(2)), 1.0, np.inf])
 
 
-class Tally:
-    """Values over a batch; with errors and counts if asked for."""
-
-    __slots__ = ("error", "evaluations", "value")
-
-    def __init__(self, value: Array, error: Array | None, evaluations: Array | None) -> None:
-        self.value = value
-        self.error = error
-        self.evaluations = evaluations
-
-    @staticmethod
-    def zeros(shape: Shape, full: bool) -> "Tally":
-        if full:
-            return Tally(np.zeros(shape), np.zeros(shape), np.zeros(shape))
-        return Tally(np.zeros(shape), None, None)
-
-    def select(self, selector: Selector) -> "Tally":
-        if self.error is None or self.evaluations is None:
-            return Tally(selector(self.value, 0), None, None)
-        return Tally(*(selector(part, 0) for part in (self.value, self.error, self.evaluations)))
-
-    def add(self, other: "Tally", sign: int = 1, summed: bool = False) -> None:
-        """Add or subtract `other` in place, summing over its last axis if `summed`."""
-        if summed:
-            other = other.select(lambda part, _: np.einsum("...k->...", part))
-        with np.errstate(invalid="ignore", over="ignore"):
-            # Subtracting a term that overflowed must not pass for a good score.
-            self.value += other.value if sign > 0 else 0 * other.value - other.value
-            if self.error is not None and self.evaluations is not None:
-                self.error += other.error
-                self.evaluations += other.evaluations
-
-    def finish(self, flags: int, settings: Settings, method: str) -> "Floats | Result":
-        if flags & bindings.NOT_CONVERGED:
-            warn_not_converged(settings)
-        if self.error is None or self.evaluations is None:
-            return self.value[()]
-        return result(self.value, self.error, self.evaluations, method)
-
-
-def warn_not_converged(settings: Settings) -> None:
-    warn(
-        f"some scores did not reach the tolerance rtol={settings.rtol:g}; full_output=True "
-        "gives the error of each",
-        AccuracyWarning,
-    )
-
-
-def choose_method(cov: Covariance, frame: Frame, settings: Settings, student: bool = False) -> str:
-    """The method that `moments` will use, once the covariance is known to allow it."""
-    method = settings.method
-    if method == "draws":
-        raise ValueError('method="draws" is for es_normal; simulate others with es_draws')
-    if method == "dense":
-        check_limit('With method="dense", the dimension', cov.dim, CHOLESKY_DIM)
-        return method
-    if cov.dim > DENSE_DIM:
-        check_limit(
-            "The dimension of a dense covariance"
-            if cov.kind == "dense"
-            else "The rank of a factor",
-            cov.rank,
-            DENSE_DIM,
-            'Use Factor or Diagonal, or simulate with method="draws".',
-        )
-    closed = (cov.kind == "spherical" or cov.dim == 1) and not (frame or student)
-    if method == "closed_form" and not closed:
-        raise ValueError(
-            'method="closed_form" needs a Gaussian with a Spherical covariance, and neither scale '
-            "nor marginalize"
-        )
-    if method == "auto":
-        return "closed_form" if closed and cov.kind == "spherical" else "quadrature"
-    return method
-
-
-def dense_ns(dim: int) -> float:
-    return 60 + 8 * dim + 0.3 * dim**2 + 0.014 * dim**3
-
-
-def low_rank_ns(dim: int, rank: int) -> float:
-    return 60 + 0.5 * dim * (rank + 5) ** 2 + 1.0 * rank**3 + 40 * rank
-
-
-def case_ns(cov: Covariance, method: str = "quadrature") -> float:
-    """Rough time of one case, to size blocks and choose routes."""
-    dim = cov.dim
-    if method == "dense":
-        return spectrum_ns(dim) + 100 * dim + 2 * dim**3
-    if cov.kind == "dense":
-        return dense_ns(dim)
-    if cov.kind == "factor":
-        return min(low_rank_ns(dim, cov.rank), dense_ns(dim) + 0.1 * dim * dim * cov.rank + 100)
-    return 60 + (dim + 0.02 * dim**2 if cov.kind == "spectral" else 5 * dim)
-
-
-def case_doubles(cov: Covariance, method: str = "quadrature") -> int:
-    """What a block may copy for each case."""
-    if cov.kind == "spectral":
-        return 2 * cov.dim
-    square = method == "dense" or (cov.kind == "factor" and is_cheaper_dense(cov))
-    return cov.dim * (2 + max(cov.rank, cov.dim * square))
-
-
-def is_cheaper_dense(cov: Covariance) -> bool:
-    return cov.dim <= DENSE_DIM and case_ns(cov) < low_rank_ns(cov.dim, cov.rank)
-
-
-def is_squarable(cov: Covariance) -> bool:
-    """Whether each case of a factor can be multiplied out without overflow or underflow."""
-    squares = np.einsum("...ij,...ij->...", cov.matrix, cov.matrix, dtype=float, casting="unsafe")
-    return not (squares < SQUARABLE**-2).any() and not (squares > SQUARABLE**2).any()
-
-
 def moments(
     cases: Gaussians, terms: Array, settings: Settings, method: str, parent: Block, out: Tally
 ) -> int:
     """Fill `out`, and return the kernels' flags. Raises BadCase for a bad covariance."""
     cov = cases.cov
-    if not cases.shape and cov.dim <= 64 and cov.rank <= 64:
-        return _block(cases, terms, settings, method, Block((), (), 1, parent.cancel), out)
-    if method == "quadrature" and _is_worth_sharing(cases):
+    if 0 < math.prod(cases.shape) <= GROUP and cov.dim <= QUICK_DIM and cov.rank <= QUICK_DIM:
+        block = Block(cases.shape, (), 1, parent.cancel)
+        return _block(cases, terms, settings, method, block, out)
+    if method == "quadrature" and is_worth_sharing(cases):
         return _shared(cases, terms, settings, parent, out)
 
     def work(block: Block) -> int:
@@ -182,9 +69,7 @@ def _block(
             form, cov = bindings.DENSE_CHOLESKY, clipped(cov.as_dense(), atol, block)
             flags = bindings.CLIPPED
         else:
-            if cov.kind != "dense":
-                cheaper = cov.kind == "factor" and is_cheaper_dense(cov) and is_squarable(cov)
-                cov = cov.as_dense() if cheaper else cov.as_diagonal()
+            cov = cov if cov.kind == "dense" else for_kernel(cov)
             form = FORMS[cov.kind]
         rules = rules_for(settings.power, cov.dim, settings.rtol)
         status, culprit = bindings.gaussian(
@@ -226,19 +111,6 @@ def _closed_form(
     if out.error is not None:
         out.error[...] = _spherical.CLOSED_FORM_RTOL * out.value
     return bindings.NOT_CONVERGED * (settings.rtol < _spherical.CLOSED_FORM_RTOL)
-
-
-def _is_worth_sharing(cases: Gaussians) -> bool:
-    cov = cases.cov
-    if cov.matrix is None or cov.dim > DENSE_DIM or cases.frame.mask is not None:
-        return False
-    covariances = math.prod(broadcast(cov.batch, cases.frame.batch))
-    count = math.prod(cases.shape)
-    if count <= covariances:
-        return False
-    saving = case_ns(cov) - case_ns(Covariance("spectral", cov.dim, None, None))
-    setup = spectrum_ns(cov.dim) + 100 * cov.dim
-    return count * saving > covariances * setup and (cov.kind == "dense" or is_squarable(cov))
 
 
 def _shared(cases: Gaussians, terms: Array, settings: Settings, parent: Block, out: Tally) -> int:

@@ -11,7 +11,9 @@ from ._inputs.defects import explain
 from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import Gaussians, as_gaussians, origin
 from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import MOMENT, Tally, choose_method, moments, score_terms
+from ._moments import MOMENT, moments, score_terms
+from ._routes import choose_method
+from ._tally import Tally
 
 
 def _exact(cases: Gaussians, terms: Array, settings: Settings, workers: int | None) -> Any:

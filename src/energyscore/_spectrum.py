@@ -9,15 +9,12 @@ from ._core import bindings
 from ._inputs.arrays import Array, Floats
 from ._inputs.blocks import BadCase, Block
 from ._inputs.covariance import Covariance
+from ._routes import spectrum_ns
 
 T = TypeVar("T")
 
 # Negative eigenvalues within this share of the largest are below the rounding of any method here.
 HARMLESS = 4 * np.finfo(float).eps
-
-
-def spectrum_ns(dim: int) -> float:
-    return 30 + 12 * dim**2 + 0.12 * dim**3
 
 
 def _eigen(cov: Covariance, atol: float, parent: Block) -> tuple[Floats, Floats]:

@@ -13,8 +13,10 @@ from ._inputs.defects import explain
 from ._inputs.forms import CovarianceLike
 from ._inputs.gaussians import as_gaussians
 from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import Tally, choose_method, moments
+from ._moments import moments
+from ._routes import choose_method
 from ._spherical import log_gamma_ratio
+from ._tally import Tally
 
 # From here on the distribution is a Gaussian to double precision.
 GAUSSIAN_DF = 1e20

@@ -15,8 +15,10 @@ from ._inputs.gaussians import Gaussians, as_gaussians
 from ._inputs.limits import DENSE_DIM, VARIOGRAM_DIM, check_limit
 from ._inputs.mixtures import Mixtures, as_mixtures
 from ._inputs.options import NanPolicy, Settings, as_number, check_choice
-from ._moments import Tally, case_doubles, case_ns, moments, ready_to_add
+from ._moments import moments, ready_to_add
+from ._routes import case_doubles, case_ns
 from ._spherical import blended_moment
+from ._tally import Tally
 
 LARGEST_ORDER = 20.0  # the series under the exact scores is sized for it
 PAIR_DOUBLES = 2**16  # numbers in one temporary over pairs of variables
@@ -144,7 +146,9 @@ def vs_normal(
         The order, in (0, 20].
     """
     cases = as_gaussians(obs, mean, cov, also=[("w", w, "dd")])
-    single = cases.select(lambda array, core: np.expand_dims(array, -core - 1), (*cases.shape, 1))
+    single = cases.select(
+        lambda array, core: array[..., None, *[slice(None)] * core], (*cases.shape, 1)
+    )
     return _exact(Mixtures(single, np.ones(1)), w, p, psd_atol, "cov", workers)
 
 

@@ -237,8 +237,10 @@ def _apply(score: Callable[..., Any], call: Call, values: list[Any], dims: Dims)
         output_dtypes=[np.float64],
         dask_gufunc_kwargs={"allow_rechunk": True},  # inputs may be chunked differently
         keep_attrs=False,
+        join="override",  # the labels are known to agree
     )
-    return scores.rename(score.__name__)
+    scores.name = score.__name__
+    return scores
 
 
 def _score_block(score: Callable[..., Any], call: Call, *blocks: Any) -> Any:

@@ -9,8 +9,8 @@ from .members cimport (
     ABREAST_LIMIT, Members, abreast_vectors, carve_members, prepare, same_for_all,
 )
 from .simd cimport (
-    LANES, align, bits, carve, first_lanes, gather, gather_strided, is_nan, one, pop_lane, scatter,
-    select, vec, zero,
+    LANES, align, bits, carve, first_lanes, gather, gather_strided, is_nan, next_group, one,
+    pop_lane, scatter, select, vec, zero,
 )
 
 
@@ -23,6 +23,7 @@ cdef struct Abreast:
     Py_ssize_t first
     int live
     vec* values
+    const double* upcoming  # the next group's members, to fetch meanwhile
     Py_ssize_t member_step
     Py_ssize_t variable_step
     vec* obs
@@ -81,6 +82,7 @@ cdef inline void load_abreast(const EnsembleJob* job, Abreast* group) noexcept n
     cdef vec* value
     cdef Py_ssize_t i, k
     load_values(job, group)
+    group.upcoming = next_group(&job.fct, &job.batch, group.first)
     gather(group.obs, &job.obs, group.first, group.live, 0, job.dim)
     if job.weights.data:
         gather(group.weights, &job.weights, group.first, group.live, 0, job.members)

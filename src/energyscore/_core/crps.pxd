@@ -2,10 +2,10 @@
 
 from libc.math cimport INFINITY, NAN, ilogb, ldexp
 
-from .jobs cimport HAS_NAN, NETWORK_LIMIT, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob, row
+from .jobs cimport HAS_NAN, NETWORK_LIMIT, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob
 from .simd cimport (
-    LANES, align, any_lane, gather, gather_strided, is_nan, mask, one, prefetch, scatter, select,
-    splat, vabs, vec, zero,
+    LANES, align, any_lane, fetch, gather, gather_strided, is_nan, mask, next_group, one, scatter,
+    select, splat, vabs, vec, zero,
 )
 from .sorting cimport sort_pairs, sort_values
 
@@ -42,7 +42,7 @@ cdef inline void add_obs_term(
     cdef mask absent
     cdef Py_ssize_t k
     for k in range(count):
-        prefetch(upcoming + k * LANES, 0, 2)  # the next cases arrive during the sort
+        fetch(upcoming + k * LANES, 1)  # the next cases arrive during the sort
         weight = weights[k] if weights else equal
         absent = is_nan(values[k]) | is_nan(weight)
         missing = select(absent, one(), missing)
@@ -102,8 +102,7 @@ cdef inline int crps(EnsembleJob* job) noexcept nogil:
             if weights:
                 gather(weights, &job.weights, case, live, first, count)
             add_obs_term(
-                &sums, obs, values, weights, equal, count,
-                row(&job.fct, min(case + LANES, job.batch.cases - 1)),
+                &sums, obs, values, weights, equal, count, next_group(&job.fct, &job.batch, case)
             )
             if job.terms & PAIR_TERM and job.members <= NETWORK_LIMIT:
                 if weights:

@@ -10,8 +10,8 @@ from .moment cimport Normals, start_normals
 from .panels cimport Nodes, unrolled
 from .shifts cimport load_shift, load_shifts
 from .simd cimport (
-    LANES, any_lane, at, bits, carve, clear, dot, lanes, locate, lowest_bit, mask, one, select,
-    vabs, vec, vectors_for, vsqrt, zero,
+    LANES, any_lane, at, bits, carve, clear, dot, lanes, locate, lowest_bit, mask, next_group, one,
+    select, vabs, vec, vectors_for, vsqrt, zero,
 )
 from .tridiagonal cimport diagonalise, factor_band
 
@@ -101,7 +101,9 @@ cdef inline void reduce_side_by_side(
         for k in range(dim):
             border[k] = select(finite, border[k], zero())
     load_lanes(&group.intake, dim, group.matrix)
-    reduce_lanes(group.matrix, &group.band, group.scratch)
+    reduce_lanes(
+        group.matrix, &group.band, group.scratch, next_group(&job.matrix, &job.batch, first)
+    )
 
 
 cdef inline void reduce_one_by_one(

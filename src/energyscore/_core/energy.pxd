@@ -9,7 +9,7 @@ from .abreast cimport Abreast, score_ensembles, suits_abreast
 from .elementary cimport power_of, vpow, vpow_in_turn
 from .jobs cimport OBS_TERM, PAIR_TERM, EnsembleJob, cancelled
 from .members cimport Members, member, normalise, pair_divisor, plain_range
-from .simd cimport LANES, PER_OCTET, clear, lane_sum, load, select, splat, vec, zero
+from .simd cimport LANES, PER_OCTET, clear, fetch, lane_sum, load, select, splat, vec, zero
 
 
 cdef enum:
@@ -235,7 +235,8 @@ cdef inline vec score_abreast(const EnsembleJob* job, const Abreast* group) noex
     cdef vec second = zero()
     cdef double least = least_plain(job)
     cdef Py_ssize_t i
-    for i in range(1, job.members):
+    for i in range(job.members):
+        fetch(group.upcoming + i * job.dim * LANES, job.dim)
         second = second + group.weights[i] * sum_to_point(
             job, group, group.values + i * group.member_step, group.variable_step, i
         )

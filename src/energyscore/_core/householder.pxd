@@ -8,7 +8,7 @@ vectorised along its rows.
 
 from .jobs cimport cancelled
 from .simd cimport (
-    LANES, at, carve, clear, dot, first_lanes, lane_sum, lanes, one, select, splat, vec,
+    LANES, at, carve, clear, dot, fetch, first_lanes, lane_sum, lanes, one, select, splat, vec,
     vectors_for, vsqrt, with_sign, zero,
 )
 
@@ -104,10 +104,13 @@ cdef inline void advance(Reflections* r, Py_ssize_t count, vec beta, vec u_dot_p
         r.v[j] = r.u[j]
 
 
-cdef inline void reduce_lanes(vec* matrix, Band* band, vec* scratch) noexcept nogil:
+cdef inline void reduce_lanes(
+    vec* matrix, Band* band, vec* scratch, const double* upcoming
+) noexcept nogil:
     """Reduce the lower triangles in `matrix`, (dim + 1) x dim with the shift as its last row.
 
-    Row n is left holding the reflector that eliminated it. `scratch` holds 3 dim vectors.
+    Row n is left holding the reflector that eliminated it. `scratch` holds 3 dim vectors. The
+    next LANES matrices are fetched from `upcoming` meanwhile.
     """
     cdef Py_ssize_t dim = band.dim
     cdef Reflections r = Reflections(scratch, scratch + dim, NULL, scratch + 2 * dim)
@@ -122,6 +125,7 @@ cdef inline void reduce_lanes(vec* matrix, Band* band, vec* scratch) noexcept no
             band.diagonal[n] = r.u[n]
         if n == 0:
             break
+        fetch(upcoming + (dim - n) * dim * LANES, dim)
         h = reflector(dot(r.u, r.u, n - 1), r.u[n - 1])
         r.u[n - 1] = h.last
         band.off[n] = h.image

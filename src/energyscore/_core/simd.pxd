@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uintptr_t
 
-from .jobs cimport Rows, is_constant, row
+from .jobs cimport Batch, Rows, is_constant, row
 
 
 cdef extern from "simd.hpp" nogil:
@@ -104,6 +104,19 @@ cdef inline vec dot(const vec* first, const vec* second, Py_ssize_t count) noexc
     for j in range(count):
         total = total + first[j] * second[j]
     return total
+
+
+cdef inline void fetch(const double* start, Py_ssize_t vectors) noexcept nogil:
+    """Ask for memory that will be read soon. It need not be valid."""
+    cdef Py_ssize_t line
+    for line in range((vectors + PER_OCTET - 1) // PER_OCTET):
+        prefetch(start + 8 * line, 0, 2)
+
+
+cdef inline const double* next_group(
+    const Rows* rows, const Batch* batch, Py_ssize_t case
+) noexcept nogil:
+    return row(rows, min(case + LANES, batch.cases - 1))
 
 
 cdef inline vec* align(void* workspace) noexcept nogil:

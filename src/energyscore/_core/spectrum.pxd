@@ -5,7 +5,7 @@ from .jobs cimport SpectrumJob, refuse
 from .matrices cimport Intake, check_intake, clip, load_lanes
 from .reflections cimport form_basis
 from .simd cimport (
-    LANES, align, carve, clear, first_lanes, locate, lowest_bit, scatter_rows, vec,
+    LANES, align, carve, clear, first_lanes, locate, lowest_bit, next_group, scatter_rows, vec,
 )
 from .tridiagonal cimport diagonalise
 
@@ -29,7 +29,7 @@ cdef inline int spectrum(SpectrumJob* job) noexcept nogil:
         load_lanes(&intake, dim, matrix)
         invalid = check_intake(&intake, dim, &job.tolerance)
         clear(matrix + dim * dim, dim)
-        reduce_lanes(matrix, &band, free)
+        reduce_lanes(matrix, &band, free, next_group(&job.matrix, &job.batch, first))
         form_basis(matrix, &band, basis)
         diagonalise(&band, basis, dim, job.batch.cancel)
         scatter_rows(&job.vectors, first, live, basis, dim * dim)

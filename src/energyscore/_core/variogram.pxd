@@ -7,7 +7,7 @@ from .elementary cimport vpow, vpow_in_turn
 from .jobs cimport EnsembleJob, cancelled, row
 from .members cimport Members, member
 from .simd cimport (
-    LANES, clear, gather, lane_sum, lanes, load, select, splat, sum_each, vabs, vec, zero,
+    LANES, clear, fetch, gather, lane_sum, lanes, load, select, splat, sum_each, vabs, vec, zero,
 )
 
 
@@ -115,6 +115,7 @@ cdef inline vec score_abreast(const EnsembleJob* job, const Abreast* group) noex
     cdef vec part, weight, mirrored
     cdef Py_ssize_t a, b
     for a in range(job.dim):
+        fetch(group.upcoming + a * job.members * LANES, job.members)
         part = zero()
         for b in range(a):
             weight = splat(2)

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .labels import is_pandas
 from .limits import VARIABLES, check_limit
 
 Array = NDArray[Any]  # of booleans, integers or floats; cast to float64 one block at a time
@@ -15,12 +17,14 @@ Shape = tuple[int, ...]
 Selector = Callable[[Array, int], Array]  # of part of an array, given its number of core axes
 
 
-def as_real(value: object, name: str) -> Array:
+def as_real(value: Any, name: str) -> Array:
     """Masked and missing entries become NaN."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
+    if type(value) is float:
+        return np.array(value)
     try:
-        array = np.asarray(_unmasked(value))
+        array = np.asarray(value.to_numpy() if is_pandas(value) else _unmasked(value))
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype.kind == "O":
@@ -83,10 +87,8 @@ def as_scale(value: object, obs: Array) -> Array | None:
     return scale
 
 
+@lru_cache(maxsize=256)
 def broadcast(*shapes: Shape) -> Shape:
-    longest = max(shapes, key=len)
-    if shapes.count(longest) + (shapes.count(()) if longest else 0) == len(shapes):
-        return longest
     return np.broadcast_shapes(*shapes)
 
 

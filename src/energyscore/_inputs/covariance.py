@@ -89,8 +89,8 @@ class Covariance:
             return self
         matrix = np.zeros((*self.batch, self.dim, self.dim))
         if self.kind == "factor":
-            factor = np.broadcast_to(self.matrix.astype(float), (*self.batch, self.dim, self.rank))
-            np.matmul(factor, np.ascontiguousarray(np.swapaxes(factor, -1, -2)), out=matrix)
+            transposed = np.ascontiguousarray(self.matrix.swapaxes(-1, -2), float)
+            np.matmul(self.matrix, transposed, out=matrix, dtype=float)
         diagonal = np.einsum("...ii->...i", matrix)
         diagonal += np.where(self.var < 0, np.inf, self.var)
         dense = Covariance("dense", self.dim, matrix, None)

@@ -5,9 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Role: TypeAlias = (
-    str | int
-)  # a letter for a core axis; a batch axis counts from the last, as it broadcasts
+# A letter for a core axis; a batch axis counts from the last, as it broadcasts.
+Role: TypeAlias = str | int
 # A name, a value, and its core axes or the roles of all its axes.
 Labelled: TypeAlias = tuple[str, object, str | Sequence[Role]]
 
@@ -18,6 +17,14 @@ def is_plain(*values: object) -> bool:
     return _UNLABELLED.issuperset(map(type, values))
 
 
+def is_pandas(value: object) -> bool:
+    return hasattr(type(value), "iloc")
+
+
+def is_xarray(value: object) -> bool:
+    return hasattr(type(value), "indexes")
+
+
 def trailing(value: object, core: str) -> list[Role]:
     """The roles of the axes of an input whose core axes come last."""
     ndim = getattr(value, "ndim", 0)
@@ -26,16 +33,19 @@ def trailing(value: object, core: str) -> list[Role]:
 
 def _axes(value: Any) -> list[tuple[Any, Any]]:
     """The dimension's name and index of each axis, either of which may be None."""
-    if hasattr(value, "dims") and hasattr(value, "indexes"):
-        return [(dim, value.indexes.get(dim)) for dim in value.dims]
-    if hasattr(value, "iloc"):
+    if is_pandas(value):
         return [(None, index) for index in value.axes]
+    if is_xarray(value):
+        indexes = value.indexes
+        return [(dim, indexes.get(dim)) for dim in value.dims]
     return []
 
 
 def _with_items(inputs: Iterable[Labelled]) -> Iterator[Labelled]:
     """A list of labelled arrays has their labels."""
     for name, value, layout in inputs:
+        if type(value) in _UNLABELLED:
+            continue
         if not isinstance(value, list | tuple):
             yield name, value, layout
         elif not is_plain(*value):
@@ -61,7 +71,7 @@ def check_labels(inputs: Iterable[Labelled]) -> None:
                     )
             if index is not None:
                 other, labels = indexes.setdefault(role, (name, index))
-                if not index.equals(labels):
+                if index is not labels and not index.equals(labels):
                     raise ValueError(
                         f"the labels of {name} {index[:5].tolist()} differ from those of {other} "
                         f"{labels[:5].tolist()}; align them first, for example with reindex"

@@ -134,7 +134,7 @@ TABLES = [
         "`workers=2` against `workers=1`. The results must be equal to the bit.",
         [
             Row(f"d = {d}", partial(two_threads, d=d), n, faster=1.8)
-            for d, n in {3: 400_000, 10: 80_000, 50: 3_000, 300: 32}.items()
+            for d, n in {3: 2_000_000, 10: 500_000, 50: 20_000, 300: 256}.items()
         ],
     ),
     Table(

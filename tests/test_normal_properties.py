@@ -138,11 +138,13 @@ def test_sweep_away_from_a_flat_distribution(rank, power):
 
 
 @pytest.mark.parametrize("power", [0.05, 0.2, 0.5, 1.0])
-@pytest.mark.parametrize("d", [1, 16])
-def test_observation_in_the_range_of_a_factor(d, power):
+@pytest.mark.parametrize("d", [1, 3, 7, 16, 40])
+@pytest.mark.parametrize("repeats", [1, 20], ids=["few", "shared"])
+def test_observation_in_the_range_of_a_factor(d, power, repeats):
     column, steps = np.ones(d), np.array([0.25, 1, 3])
     cov = es.Factor(column[:, None])
-    result = es.es_normal(np.outer(steps, column), 0 * column, cov, power=power, full_output=True)
+    obs = np.tile(np.outer(steps, column), (repeats, 1, 1))
+    result = es.es_normal(obs, 0 * column, cov, power=power, full_output=True)
     exact = truth.extended([truth.spectral_score([x * np.sqrt(d)], [d], power) for x in steps])
     assert_honest(result, exact, power)
 

@@ -111,7 +111,9 @@ def _integrate(
     cases: Gaussians, terms: Array, settings: Settings, atol: float, block: Block, out: Gradient
 ) -> int:
     cov, target = cases.cov, out.cov
-    used = Gaussians(cases.obs, cases.mean, for_kernel(cov), cases.frame, block.shape)
+    used = Gaussians(
+        cases.obs, cases.mean, for_kernel(cov, settings.power), cases.frame, block.shape
+    )
     through_dense = cov.kind == "factor" and used.cov.kind == "dense"
     if used.cov.kind != target.kind:
         out = Gradient(out.value, out.mean, empty_like(block.shape, used.cov))

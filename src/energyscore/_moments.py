@@ -25,6 +25,7 @@ from ._tally import Tally
 # One group of cases up to this size takes too little time to be worth planning.
 QUICK_DIM = 64
 MOMENT = np.array([1.0, 1.0, np.inf])
+NO_TERMS = np.array([0, 0, np.inf])
 FORMS = {
     "dense": bindings.DENSE,
     "diagonal": bindings.DIAGONAL,
@@ -47,7 +48,7 @@ def moments(
     if 0 < math.prod(cases.shape) <= GROUP and cov.dim <= QUICK_DIM and cov.rank <= QUICK_DIM:
         block = Block(cases.shape, (), 1, parent.cancel)
         return _block(cases, terms, settings, method, block, out)
-    if method == "quadrature" and is_worth_sharing(cases):
+    if method == "quadrature" and is_worth_sharing(cases, settings.power):
         return _shared(cases, terms, settings, parent, out)
 
     def work(block: Block) -> int:
@@ -69,7 +70,7 @@ def _block(
             form, cov = bindings.DENSE_CHOLESKY, clipped(cov.as_dense(), atol, block)
             flags = bindings.CLIPPED
         else:
-            cov = cov if cov.kind == "dense" else for_kernel(cov)
+            cov = cov if cov.kind == "dense" else for_kernel(cov, settings.power)
             form = FORMS[cov.kind]
         rules = rules_for(settings.power, cov.dim, settings.rtol)
         status, culprit = bindings.gaussian(
@@ -163,3 +164,13 @@ def ready_to_add(
         return clipped(part, tolerance, block) if flags & bindings.CLIPPED else part
 
     return use(cov, atol) if units is None else framed(cov, units, atol, block, use)
+
+
+def checked(cases: Gaussians, atol: float, block: Block) -> Covariance:
+    """The covariance, clipped, for scores that need no integral: the kernels check it fastest."""
+    cov, zero = cases.cov, np.zeros(cases.cov.dim)
+    batch = (1,) * (len(cases.shape) - len(cov.batch)) + cov.batch
+    centred = Gaussians(zero, zero, cov, cases.frame, batch)
+    settings = Settings(1.0, psd_atol=atol)
+    flags = moments(centred, NO_TERMS, settings, "quadrature", block, Tally.zeros(batch, False))
+    return ready_to_add(cov, None, flags, atol, block)

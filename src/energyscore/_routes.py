@@ -82,18 +82,22 @@ def _is_cheaper_dense(cov: Covariance) -> bool:
     )
 
 
-def for_kernel(cov: Covariance) -> Covariance:
+def for_kernel(cov: Covariance, power: float) -> Covariance:
     """The same covariance, in the form that the kernels take fastest."""
-    return cov.as_dense() if _is_cheaper_dense(cov) and _is_squarable(cov) else cov.as_diagonal()
+    dense = _is_cheaper_dense(cov) and _may_multiply_out(cov, power)
+    return cov.as_dense() if dense else cov.as_diagonal()
 
 
-def _is_squarable(cov: Covariance) -> bool:
-    """Whether each case of a factor can be multiplied out without overflow or underflow."""
+def _may_multiply_out(cov: Covariance, power: float) -> bool:
+    """Whether each case of a factor can be, without overflow, underflow or harm from rounding."""
+    # Rounding turns zero eigenvalues into eps, which moves the score by eps^((rank + power) / 2).
+    if cov.rank + power <= 2 and cov.dim > cov.rank:
+        return False
     squares = np.einsum("...ij,...ij->...", cov.matrix, cov.matrix, dtype=float, casting="unsafe")
     return not np.count_nonzero((squares < SQUARABLE**-2) | (squares > SQUARABLE**2))
 
 
-def is_worth_sharing(cases: Gaussians) -> bool:
+def is_worth_sharing(cases: Gaussians, power: float) -> bool:
     cov = cases.cov
     if cov.matrix is None or cov.dim > DENSE_DIM or cases.frame.mask is not None:
         return False
@@ -103,4 +107,6 @@ def is_worth_sharing(cases: Gaussians) -> bool:
         return False
     saving = case_ns(cov) - case_ns(Covariance("spectral", cov.dim, None, None))
     setup = spectrum_ns(cov.dim) + 100 * cov.dim
-    return count * saving > covariances * setup and (cov.kind == "dense" or _is_squarable(cov))
+    return count * saving > covariances * setup and (
+        cov.kind == "dense" or _may_multiply_out(cov, power)
+    )

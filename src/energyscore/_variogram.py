@@ -11,18 +11,16 @@ from ._inputs.covariance import Covariance
 from ._inputs.defects import explain
 from ._inputs.ensembles import Ensembles
 from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import Gaussians, as_gaussians
+from ._inputs.gaussians import as_gaussians
 from ._inputs.limits import DENSE_DIM, VARIOGRAM_DIM, check_limit
 from ._inputs.mixtures import Mixtures, as_mixtures
 from ._inputs.options import NanPolicy, Settings, as_number, check_choice
-from ._moments import moments, ready_to_add
+from ._moments import checked
 from ._routes import case_doubles, case_ns
 from ._spherical import blended_moment
-from ._tally import Tally
 
 LARGEST_ORDER = 20.0  # the series under the exact scores is sized for it
 PAIR_DOUBLES = 2**16  # numbers in one temporary over pairs of variables
-NO_TERMS = np.array([0, 0, np.inf])  # nothing to integrate: the kernels only check their input
 
 
 def _as_order(p: object) -> float:
@@ -60,21 +58,11 @@ def _difference_variance(cov: Covariance, i: Array, j: Array) -> Floats:
     return np.asarray(var)
 
 
-def _checked(parts: Gaussians, atol: float, block: Block) -> Covariance:
-    """The energy score's kernels are the quickest check of a covariance."""
-    cov, zero = parts.cov, np.zeros(parts.cov.dim)
-    batch = (1,) * (len(parts.shape) - len(cov.batch)) + cov.batch
-    centred = Gaussians(zero, zero, cov, parts.frame, batch)
-    settings = Settings(1.0, psd_atol=atol)
-    flags = moments(centred, NO_TERMS, settings, "quadrature", block, Tally.zeros(batch, False))
-    return ready_to_add(cov, None, flags, atol, block)
-
-
 def _mixture_block(
     mixtures: Mixtures, pair_weights: Array | None, order: float, atol: float, block: Block
 ) -> Floats:
     parts = mixtures.components
-    cov, dim = _checked(parts, atol, block), parts.cov.dim
+    cov, dim = checked(parts, atol, block), parts.cov.dim
     weights = normalised(mixtures.weights, "weights")
     obs, mean = parts.obs[..., 0, :].astype(float), parts.mean.astype(float)
     total = np.zeros(block.shape)

@@ -7,12 +7,16 @@ from numpy.typing import ArrayLike
 
 from ._draws import Seed
 from ._inputs.arrays import Array, Floats, normalised
+from ._inputs.blocks import BadCase, root_block
+from ._inputs.defects import explain
 from ._inputs.ensembles import Ensembles
 from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import Gaussians, as_gaussians, origin
+from ._inputs.gaussians import Gaussians, as_gaussians
 from ._inputs.mixtures import as_mixtures
+from ._inputs.options import Settings
 from ._inputs.probabilities import as_level, as_pit, as_thresholds
-from ._normal import norm_moment
+from ._moments import checked
+from ._routes import choose_method
 
 __all__ = [
     "brier_ensemble",
@@ -84,9 +88,9 @@ def rank_histogram(obs: ArrayLike, fct: ArrayLike, m_axis: int = -1, *, rng: See
     """
     points, members, missing = _ensemble(obs, fct, m_axis)
     below = np.count_nonzero(members < points[..., None], axis=-1)
-    ties = np.count_nonzero(members == points[..., None], axis=-1)
-    ranks = np.asarray(below + np.random.default_rng(rng).integers(ties + 1))
-    return np.bincount(ranks[~missing], minlength=members.shape[-1] + 1)
+    if (ties := members == points[..., None]).any():
+        below = below + np.random.default_rng(rng).integers(np.count_nonzero(ties, axis=-1) + 1)
+    return np.bincount(np.asarray(below)[~missing], minlength=members.shape[-1] + 1)
 
 
 def brier_normal(
@@ -145,7 +149,10 @@ def _ensemble(obs: object, fct: object, m_axis: int) -> tuple[Array, Array, Arra
     """Observations over the whole batch, members along the last axis, and the cases with a NaN."""
     cases = Ensembles(obs, fct, m_axis, None, None, fair=False, nan_policy="propagate")
     points, members = np.broadcast_to(cases.obs[..., 0], cases.shape), cases.fct[..., 0]
-    return points, members, np.asarray(np.isnan(points) | np.isnan(members.min(axis=-1)))
+    missing = np.asarray(np.isnan(points))
+    if (holes := np.isnan(members)).any():
+        missing |= holes.any(axis=-1)
+    return points, members, missing
 
 
 class _Marginals:
@@ -159,15 +166,18 @@ class _Marginals:
         """F at z of shape (..., d, T), with the share `jump` of any point mass at z."""
         from scipy.special import ndtr
 
-        total = np.zeros((*self.obs.shape, z.shape[-1]))
+        total: Any = None
         for weight, mean, sd in self.components:
+            part = np.empty((*self.obs.shape, z.shape[-1]))
             with np.errstate(all="ignore"):
-                standard = np.subtract(z, mean[..., None], dtype=float) / sd[..., None]
-            part = ndtr(standard, out=standard)
+                np.subtract(z, mean[..., None], out=part, dtype=float)
+                part /= sd[..., None]
+            ndtr(part, out=part)
             if not sd.all():
                 np.copyto(part, jump, where=(sd[..., None] == 0) & (z == mean[..., None]))
-            total += weight[..., None] * part
-        return np.minimum(total, 1, out=total)
+            part *= weight[..., None]
+            total = part if total is None else np.add(total, part, out=total)
+        return np.asarray(np.minimum(total, 1, out=total))
 
     def pit(self, rng: Seed) -> Floats:
         has_jumps = not all(sd.all() for _, _, sd in self.components)
@@ -181,7 +191,7 @@ class _Marginals:
 def _normal(obs: object, mean: object, cov: CovarianceLike, psd_atol: float) -> _Marginals:
     cases = as_gaussians(obs, mean, cov)
     points = np.broadcast_to(cases.obs, (*cases.shape, cases.cov.dim))
-    return _Marginals(points, [(np.ones(1), cases.mean, _deviations(cases, cov, psd_atol))])
+    return _Marginals(points, [(np.ones(1), cases.mean, _deviations(cases, "cov", psd_atol))])
 
 
 def _mixture(
@@ -193,17 +203,20 @@ def _mixture(
     # Components first, each array keeping its own batch shape.
     columns = [
         np.moveaxis(np.broadcast_to(a, (*a.shape[:-2], cases.count, a.shape[-1])), -2, 0)
-        for a in (shares, parts.mean, _deviations(parts, covs, psd_atol))
+        for a in (shares, parts.mean, _deviations(parts, "covs", psd_atol))
     ]
     points = np.broadcast_to(parts.obs[..., 0, :], (*cases.shape, parts.cov.dim))
     return _Marginals(points, list(zip(*columns, strict=True)))
 
 
-def _deviations(cases: Gaussians, given: CovarianceLike, psd_atol: float) -> Floats:
+def _deviations(cases: Gaussians, name: str, psd_atol: float) -> Floats:
     """The marginal standard deviations."""
     # What the scores refuse, such as a Cholesky factor for a covariance, has a harmless diagonal.
-    norm_moment(origin(cases.mean), given, psd_atol=psd_atol, rtol=1e-3)
-    cov = cases.cov
+    choose_method(cases.cov, cases.frame, Settings(1.0))
+    try:
+        cov = checked(cases, psd_atol, root_block(None))
+    except BadCase as bad:
+        raise explain(cases.cov, name, bad) from None
     var = np.diagonal(cov.matrix, axis1=-2, axis2=-1) if cov.kind == "dense" else cov.variances()
     if cov.kind == "factor":
         factor = cov.matrix

@@ -2,7 +2,8 @@
 #
 # Arrays are C-contiguous doubles holding `cases` cases, one after another; `value` and `error`
 # get one double for each. Several cases in one call fill the SIMD lanes, and cost less each.
-# A workspace serves one thread at a time. No function allocates or raises.
+# A workspace serves one thread at a time, and must not be moved.
+# No function allocates or raises.
 
 cdef enum:
     # Statuses. The last two are flags, and leave usable values.

@@ -1,6 +1,7 @@
 """The scores for compiled callers. ``capi.pxd`` documents them."""
 
 from libc.math cimport INFINITY, M_LN2, expm1
+from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memset
 
 from ._core.bindings cimport kernels
@@ -22,9 +23,17 @@ cdef double smallest_power = SMALLEST_POWER
 
 
 cdef struct Header:
+    Rules[2] rules  # for up to FEW_DIMENSIONS, and for more
     size_t size
     double central  # Blend.central of the energy score
-    Rules[2] rules  # for up to FEW_DIMENSIONS, and for more
+
+
+cdef size_t header_bytes = sizeof(Header) + 64
+
+
+cdef inline Header* header_of(void* workspace) noexcept nogil:
+    """At the start of a cache line."""
+    return <Header*> ((<uintptr_t> workspace + 63) & ~(<uintptr_t> 63))
 
 
 cdef size_t workspace_size(Py_ssize_t dim, Py_ssize_t members) noexcept nogil:
@@ -35,15 +44,15 @@ cdef size_t workspace_size(Py_ssize_t dim, Py_ssize_t members) noexcept nogil:
         return 0
     if members:
         ensemble.dim, ensemble.members, ensemble.partners = dim, members, 0
-        return sizeof(Header) + kernels.ensemble_workspace(&ensemble)
+        return header_bytes + kernels.ensemble_workspace(&ensemble)
     gaussian.form, gaussian.dim = DENSE, dim
     # The origin of norm_moment comes first.
-    return sizeof(Header) + dim * sizeof(double) + kernels.gaussian_workspace(&gaussian)
+    return header_bytes + dim * sizeof(double) + kernels.gaussian_workspace(&gaussian)
 
 
 cdef int workspace_init(void* workspace, size_t size, double power) noexcept nogil:
-    cdef Header* header = <Header*> workspace
-    if header == NULL or size < sizeof(Header):
+    cdef Header* header = header_of(workspace)
+    if header == NULL or size < header_bytes:
         return ES_BAD_ARGUMENT
     header.size = 0
     if not smallest_power <= power < 2:
@@ -96,21 +105,21 @@ cdef int es_normal(
     Py_ssize_t cases, Py_ssize_t dim, const double* obs, const double* mean, const double* cov,
     double* value, double* error, void* workspace,
 ) noexcept nogil:
-    return blend_moments(cases, dim, obs, mean, cov, value, error, <Header*> workspace)
+    return blend_moments(cases, dim, obs, mean, cov, value, error, header_of(workspace))
 
 
 cdef int norm_moment(
     Py_ssize_t cases, Py_ssize_t dim, const double* mean, const double* cov, double* value,
     double* error, void* workspace,
 ) noexcept nogil:
-    return blend_moments(cases, dim, NULL, mean, cov, value, error, <Header*> workspace)
+    return blend_moments(cases, dim, NULL, mean, cov, value, error, header_of(workspace))
 
 
 cdef int es_ensemble(
     Py_ssize_t cases, Py_ssize_t members, Py_ssize_t dim, const double* obs, const double* fct,
     int fair, double* value, void* workspace,
 ) noexcept nogil:
-    cdef Header* header = <Header*> workspace
+    cdef Header* header = header_of(workspace)
     if members < 1 or not fits(header, cases, dim, members):
         return ES_BAD_ARGUMENT
     cdef EnsembleJob job

@@ -78,6 +78,7 @@ cdef struct Rules:
     double power
     double tail_weight
     double size
+    double[5] padding
 
 
 cdef struct Batch:

@@ -68,6 +68,7 @@ RULES = np.dtype(
         ("power", float),
         ("tail_weight", float),  # the integral of 1 from t = 1 on
         ("size", float),
+        ("padding", float, 5),
     ]
 )
 

@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, NAN, fabs
 from .elementary cimport nearest_unit
 from .jobs cimport HAS_NAN, OBS_TERM, TOO_FEW, EnsembleJob, is_constant, row
 from .simd cimport (
-    LANES, PER_OCTET, align, any_lane, carve, interleave, is_nan, lane_max, lanes, vabs, vec,
+    LANES, PER_OCTET, align, any_lane, carve, fetch, interleave, is_nan, lane_max, lanes, vabs, vec,
     vectors_for, vmax, zero,
 )
 
@@ -16,6 +16,7 @@ from .simd cimport (
 cdef enum:
     ABREAST_LIMIT = 8192  # vectors of small ensembles side by side, which stay in cache
     COPY_RUN = 64  # variables transposed at a time
+    LOOKAHEAD = 32  # members
 
 
 cdef struct Members:
@@ -110,6 +111,9 @@ cdef inline bint copy_all(
         for lane in range(LANES):
             k = min(first + lane, job.members - 1)
             rows[lane] = fct + members.source[k] * job.member_stride
+            if job.uniform:  # the hardware cannot foresee a random order
+                k = min(k + LOOKAHEAD, job.members - 1)
+                fetch(fct + members.source[k] * job.member_stride, 2 * PER_OCTET)
         target = <vec*> member(members, first)
         for start from 0 <= start < job.dim by COPY_RUN:
             count = min(<Py_ssize_t> COPY_RUN, job.dim - start)

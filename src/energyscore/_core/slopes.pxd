@@ -50,20 +50,25 @@ cdef inline void add_row(vec* target, vec* partial, Py_ssize_t count) noexcept n
         target[block] = target[block] + sum_each(partial + block * LANES)
 
 
+cdef inline vec total_of(const vec* terms, int vectors) noexcept nogil:
+    cdef vec total = terms[0]
+    cdef int j
+    for j in range(1, vectors):
+        total = total + terms[j]
+    return total
+
+
 cdef inline void add_products(
     int vectors, vec* target, vec* term, const vec* ratios, Py_ssize_t last, vec* partial
 ) noexcept nogil:
     """Add `term` to entry `last`, and its running products with the ratios to those before."""
-    cdef vec total
     cdef Py_ssize_t i
     cdef int j
-    for i in range(last, -1, -1):
-        total = term[0]
-        for j in range(1, vectors):
-            total = total + term[j]
-        partial[i] = total
-        for j in range(vectors if i else 0):
-            term[j] = term[j] * ratios[(i - 1) * vectors + j]
+    partial[last] = total_of(term, vectors)
+    for i in range(last - 1, -1, -1):
+        for j in range(vectors):
+            term[j] = term[j] * ratios[i * vectors + j]
+        partial[i] = total_of(term, vectors)
     add_row(target, partial, last + 1)
 
 
@@ -94,11 +99,12 @@ cdef inline void sum_tridiagonal(
         term[j] = along[j] * weights.mean[j]
     add_products(vectors, out.by_mean, term, ratios, dim - 1, partial)
     for k in range(dim - 1, -1, -1):
-        for j in range(vectors):
-            if k < dim - 1:
+        if k < dim - 1:
+            for j in range(vectors):
                 ratio = ratios[k * vectors + j]
                 diagonal[j] = ratio * ratio * diagonal[j] + inverses[k * vectors + j]
                 along[j] = along[j] * ratio
+        for j in range(vectors):
             term[j] = weights.cov[j] * diagonal[j] + weights.outer[j] * along[j] * along[j]
         add_products(vectors, out.by_matrix + row_offset(k), term, ratios, k, partial)
 

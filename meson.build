@@ -26,6 +26,7 @@ add_project_arguments(
   '-isystem' + header_paths[0],
   '-isystem' + header_paths[1],
   '-DNPY_NO_DEPRECATED_API=NPY_1_23_API_VERSION',
+  '-DENERGYSCORE_VERSION="@0@"'.format(meson.project_version()),
   '-fno-strict-aliasing',
   '-fno-math-errno',
   # GCC 12 warns about its own AVX-512 headers.
@@ -87,7 +88,7 @@ install_subdir(
   'src/energyscore',
   install_dir: py.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', '_core', '_inputs/__pycache__'],
+  exclude_directories: ['_core'],
   exclude_files: ['capi.pyx'],
 )
 py.install_sources(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import energyscore as es
-from energyscore import _audit
+from energyscore._studies import audit as audit_module
 
 
 def forecasts(*shape, d=3):
@@ -29,7 +29,7 @@ def corrupt(monkeypatch, change, methods=("quadrature",)):
         result = es.es_normal(*arguments, **options)
         return result._replace(value=change(result.value)) if result.method in methods else result
 
-    monkeypatch.setattr(_audit, "es_normal", wrong)
+    monkeypatch.setattr(audit_module, "es_normal", wrong)
 
 
 def test_report_states_what_was_computed():

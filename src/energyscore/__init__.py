@@ -1,24 +1,25 @@
 """Exact, fast energy scores for multivariate probabilistic forecasts."""
 
-from ._audit import audit
-from ._compare import Comparison, compare
+from ._adapters.distributions import score
 from ._core.bindings import INSTRUCTION_SET as _INSTRUCTION_SET
-from ._distance import energy_distance_normal
-from ._distributions import score
-from ._draws import es_draws
-from ._ensemble import EnsembleGradient, crps_ensemble, es_ensemble, es_ensemble_grad
-from ._gradient import Gradient, es_normal_grad, norm_moment_grad
+from ._core.bindings import VERSION as _VERSION
 from ._inputs.forms import Diagonal, Factor, Spherical
 from ._inputs.result import AccuracyWarning, Result
-from ._mixture import es_mixnorm
-from ._mixture_gradient import MixtureGradient, es_mixnorm_grad
-from ._normal import es_normal, norm_moment
-from ._report import Audit
-from ._student import es_t
-from ._univariate import crps_mixnorm, crps_normal
-from ._variogram import vs_ensemble, vs_mixnorm, vs_normal
+from ._scores.distance import energy_distance_normal
+from ._scores.draws import es_draws
+from ._scores.ensemble import EnsembleGradient, crps_ensemble, es_ensemble, es_ensemble_grad
+from ._scores.gradient import Gradient, es_normal_grad, norm_moment_grad
+from ._scores.mixture import es_mixnorm
+from ._scores.mixture_gradient import MixtureGradient, es_mixnorm_grad
+from ._scores.normal import es_normal, norm_moment
+from ._scores.student import es_t
+from ._scores.univariate import crps_mixnorm, crps_normal
+from ._scores.variogram import vs_ensemble, vs_mixnorm, vs_normal
+from ._studies.audit import audit
+from ._studies.compare import Comparison, compare
+from ._studies.report import Audit
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 __all__ = [
     "AccuracyWarning",

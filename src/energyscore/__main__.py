@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from ._audit import audit
+from ._studies.audit import audit
 
 
 def main() -> int:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._draws import Seed
+from ._engine.moments import checked
+from ._engine.routes import choose_method
 from ._inputs.arrays import Array, Floats, normalised
 from ._inputs.blocks import BadCase, root_block
 from ._inputs.defects import explain
@@ -15,8 +16,7 @@ from ._inputs.gaussians import Gaussians, as_gaussians
 from ._inputs.mixtures import as_mixtures
 from ._inputs.options import Settings
 from ._inputs.probabilities import as_level, as_pit, as_thresholds
-from ._moments import checked
-from ._routes import choose_method
+from ._scores.draws import Seed
 
 __all__ = [
     "brier_ensemble",

@@ -17,22 +17,29 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental.buffer_callback import buffer_callback
 
-from . import _losses
-from ._calls import FORM_FIELDS, given_fields
+from ._adapters import losses
+from ._adapters.calls import FORM_FIELDS, given_fields
+from ._adapters.losses import (
+    EnsembleOptions,
+    Loss,
+    MomentOptions,
+    ScoreOptions,
+    as_constant,
+    as_loss,
+)
 from ._inputs.arrays import Array, batch_shape
-from ._losses import EnsembleOptions, Loss, MomentOptions, ScoreOptions, as_constant, as_loss
 
 __all__ = ["es_ensemble", "es_mixnorm", "es_normal", "norm_moment"]
 
 
 def es_normal(obs: Any, mean: Any, cov: Any, **options: Unpack[ScoreOptions]) -> jax.Array:
     """Energy score of N(mean, cov). See `energyscore.es_normal`."""
-    return _apply(*as_loss(_losses.ES_NORMAL, options, obs=obs, mean=mean, cov=cov))
+    return _apply(*as_loss(losses.ES_NORMAL, options, obs=obs, mean=mean, cov=cov))
 
 
 def norm_moment(mean: Any, cov: Any, **options: Unpack[MomentOptions]) -> jax.Array:
     """E|Z|^p for Z ~ N(mean, cov). See `energyscore.norm_moment`."""
-    return _apply(*as_loss(_losses.NORM_MOMENT, options, mean=mean, cov=cov))
+    return _apply(*as_loss(losses.NORM_MOMENT, options, mean=mean, cov=cov))
 
 
 def es_mixnorm(
@@ -40,7 +47,7 @@ def es_mixnorm(
 ) -> jax.Array:
     """Energy score of a Gaussian mixture. See `energyscore.es_mixnorm`."""
     arguments = {"obs": obs, "means": means, "covs": covs, "weights": weights}
-    return _apply(*as_loss(_losses.ES_MIXNORM, options, **arguments))
+    return _apply(*as_loss(losses.ES_MIXNORM, options, **arguments))
 
 
 def es_ensemble(
@@ -57,8 +64,8 @@ def es_ensemble(
     Members that coincide have finite gradients.
     """
     arguments = {"obs": obs, "fct": fct, "ens_w": ens_w}
-    arguments = _losses.members_last(arguments, m_axis, v_axis, _as_array, jnp.moveaxis)
-    return _apply(*as_loss(_losses.ES_ENSEMBLE, options, **arguments))
+    arguments = losses.members_last(arguments, m_axis, v_axis, _as_array, jnp.moveaxis)
+    return _apply(*as_loss(losses.ES_ENSEMBLE, options, **arguments))
 
 
 def _as_array(value: Any, name: str) -> jax.Array:

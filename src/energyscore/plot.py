@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._compare import paired_differences
 from ._inputs.arrays import Array, as_real
 from ._inputs.options import as_count
 from ._inputs.probabilities import as_level, as_pit, as_thresholds
+from ._studies.pairing import paired_differences
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

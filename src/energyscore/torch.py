@@ -14,10 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor, distributions
 
-from . import _losses
+from ._adapters import losses
+from ._adapters.losses import (
+    EnsembleOptions,
+    Loss,
+    MomentOptions,
+    ScoreOptions,
+    as_constant,
+    as_loss,
+)
 from ._inputs.arrays import Array
 from ._inputs.forms import Diagonal, Factor
-from ._losses import EnsembleOptions, Loss, MomentOptions, ScoreOptions, as_constant, as_loss
 
 __all__ = ["es_ensemble", "es_mixnorm", "es_normal", "norm_moment"]
 
@@ -32,13 +39,13 @@ def es_normal(obs: Any, mean: Any, cov: Any = None, **options: Unpack[ScoreOptio
     an ``Independent(Normal(...), 1)``.
     """
     mean, cov = _gaussian_parameters(mean, cov)
-    return _apply(*as_loss(_losses.ES_NORMAL, options, obs=obs, mean=mean, cov=cov))
+    return _apply(*as_loss(losses.ES_NORMAL, options, obs=obs, mean=mean, cov=cov))
 
 
 def norm_moment(mean: Any, cov: Any = None, **options: Unpack[MomentOptions]) -> Tensor:
     """E|Z|^p for Z ~ N(mean, cov), or for a distribution as in `es_normal`."""
     mean, cov = _gaussian_parameters(mean, cov)
-    return _apply(*as_loss(_losses.NORM_MOMENT, options, mean=mean, cov=cov))
+    return _apply(*as_loss(losses.NORM_MOMENT, options, mean=mean, cov=cov))
 
 
 def es_mixnorm(
@@ -55,7 +62,7 @@ def es_mixnorm(
         means, weights = means.component_distribution, means.mixture_distribution.probs
     means, covs = _gaussian_parameters(means, covs)
     arguments = {"obs": obs, "means": means, "covs": covs, "weights": weights}
-    return _apply(*as_loss(_losses.ES_MIXNORM, options, **arguments))
+    return _apply(*as_loss(losses.ES_MIXNORM, options, **arguments))
 
 
 def es_ensemble(
@@ -73,8 +80,8 @@ def es_ensemble(
     """
     placement = _placement([obs, fct, ens_w, options.get("scale")])
     arguments = {"obs": obs, "fct": fct, "ens_w": ens_w}
-    arguments = _losses.members_last(arguments, m_axis, v_axis, _as_tensor, torch.movedim)
-    return _apply(*as_loss(_losses.ES_ENSEMBLE, options, **arguments), placement)
+    arguments = losses.members_last(arguments, m_axis, v_axis, _as_tensor, torch.movedim)
+    return _apply(*as_loss(losses.ES_ENSEMBLE, options, **arguments), placement)
 
 
 def _gaussian_parameters(mean: Any, cov: Any) -> tuple[Any, Any]:

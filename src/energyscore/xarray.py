@@ -21,8 +21,8 @@ import xarray as xr
 
 import energyscore
 
-from ._alignment import Dims, align_by_label
-from ._calls import MEMBERS, SCALAR, Axes, Call, split_call
+from ._adapters.alignment import Dims, align_by_label
+from ._adapters.calls import MEMBERS, SCALAR, Axes, Call, split_call
 from ._inputs.forms import Diagonal, Factor, Spherical
 
 __all__ = [

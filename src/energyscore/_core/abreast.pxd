@@ -4,14 +4,10 @@ Nothing is checked on the way in. A NaN, an infinity or an extreme size shows in
 such a case is scored again on its own.
 """
 
+from .gathering cimport gather, gather_strided, next_group, scatter
 from .jobs cimport OBS_TERM, PAIR_TERM, EnsembleJob, row
-from .members cimport (
-    ABREAST_LIMIT, Members, abreast_vectors, carve_members, prepare, same_for_all,
-)
-from .simd cimport (
-    LANES, align, bits, carve, first_lanes, gather, gather_strided, is_nan, next_group, one,
-    pop_lane, scatter, select, vec, zero,
-)
+from .members cimport ABREAST_LIMIT, Members, abreast_vectors, carve_members, prepare, same_for_all
+from .simd cimport LANES, align, bits, carve, first_lanes, is_nan, one, pop_lane, select, vec, zero
 
 
 cdef enum:

@@ -3,6 +3,7 @@ from numpy.random import Generator
 from .._inputs.arrays import Array
 
 SUPPORTED: tuple[str, ...]
+VERSION: str
 INSTRUCTION_SET: str
 INVALID: int
 NOT_CONVERGED: int

@@ -38,8 +38,10 @@ cdef extern from *:
     """
     const bint HAS_AVX2
     const bint HAS_AVX512
+    const char* ENERGYSCORE_VERSION
 
 
+VERSION = ENERGYSCORE_VERSION.decode()
 SUPPORTED = ("baseline",) + ("avx2",) * HAS_AVX2 + ("avx512",) * HAS_AVX512
 INSTRUCTION_SET = os.environ.get("ENERGYSCORE_ISA") or SUPPORTED[len(SUPPORTED) - 1]
 if INSTRUCTION_SET not in SUPPORTED:

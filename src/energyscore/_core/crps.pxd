@@ -2,11 +2,9 @@
 
 from libc.math cimport INFINITY, NAN, ilogb, ldexp
 
+from .gathering cimport fetch, gather, gather_strided, next_group, scatter
 from .jobs cimport HAS_NAN, NETWORK_LIMIT, OBS_TERM, PAIR_TERM, TOO_FEW, EnsembleJob
-from .simd cimport (
-    LANES, align, any_lane, fetch, gather, gather_strided, is_nan, mask, next_group, one, scatter,
-    select, splat, vabs, vec, zero,
-)
+from .simd cimport LANES, align, any_lane, is_nan, mask, one, select, splat, vabs, vec, zero
 from .sorting cimport sort_pairs, sort_values
 
 

@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY
 
+from .gathering cimport locate, next_group
 from .householder cimport Band, carve_band, padded_triangle, reduce_lanes, reduce_rows
 from .jobs cimport CANCELLED, LANE_REDUCTION_LIMIT, GaussianJob, cancelled, refuse
 from .laplace cimport Diagonal, Transform, Tridiagonal, factor_diagonal, factor_tridiagonal
@@ -10,8 +11,8 @@ from .moment cimport Normals, start_normals
 from .panels cimport Nodes, unrolled
 from .shifts cimport load_shift, load_shifts
 from .simd cimport (
-    LANES, any_lane, at, bits, carve, clear, dot, lanes, locate, lowest_bit, mask, next_group, one,
-    select, vabs, vec, vectors_for, vsqrt, zero,
+    LANES, any_lane, at, bits, carve, clear, dot, lanes, lowest_bit, mask, one, select, vabs, vec,
+    vectors_for, vsqrt, zero,
 )
 from .tridiagonal cimport diagonalise, factor_band
 

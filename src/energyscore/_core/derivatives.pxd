@@ -10,13 +10,9 @@ from .elementary cimport power_each, vexp
 from .jobs cimport Panel, Rules
 from .laplace cimport Diagonal, Transform
 from .moment cimport Blended, minus_tq, severity, transform_at
-from .panels cimport (
-    NODE_VECTORS, Integrands, Nodes, Samples, last_sample, node, nodes_of, unrolled,
-)
+from .panels cimport NODE_VECTORS, Integrands, Nodes, Samples, last_sample, node, unrolled
 from .quadrature cimport HORIZON, Estimate, place_nodes, suits_double, whole_axis
-from .simd cimport (
-    LANES, at, bits, lane_sum, lanes, load, mask, one, pop_lane, select, splat, vec, zero,
-)
+from .simd cimport LANES, at, bits, lane_sum, lanes, load, mask, one, select, splat, vec, zero
 from .slopes cimport Accumulator, Slopes, Weights
 
 

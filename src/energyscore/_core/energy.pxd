@@ -7,9 +7,10 @@ from libc.math cimport INFINITY, NAN
 
 from .abreast cimport Abreast, score_ensembles, suits_abreast
 from .elementary cimport power_of, vpow, vpow_in_turn
+from .gathering cimport fetch
 from .jobs cimport OBS_TERM, PAIR_TERM, EnsembleJob, cancelled
 from .members cimport Members, member, normalise, pair_divisor, plain_range
-from .simd cimport LANES, PER_OCTET, clear, fetch, lane_sum, load, select, splat, vec, zero
+from .simd cimport LANES, PER_OCTET, clear, lane_sum, load, select, splat, vec, zero
 
 
 cdef enum:

@@ -3,11 +3,9 @@
 from libc.math cimport INFINITY, M_2_SQRTPI, NAN
 
 from .elementary cimport vexp
+from .gathering cimport gather, scatter
 from .jobs cimport CANCELLED, INVALID, UnivariateJob, cancelled, is_constant
-from .simd cimport (
-    LANES, align, any_lane, gather, lanes, scatter, select, splat, vabs, vec, vmax, vmin, vsqrt,
-    zero,
-)
+from .simd cimport LANES, align, any_lane, lanes, select, splat, vabs, vec, vmax, vmin, vsqrt, zero
 
 
 cdef extern from *:

@@ -2,6 +2,7 @@
 
 from .cholesky cimport Dense, evaluate_dense, triangle
 from .dense cimport Reduced, carve_reduced, load_reduced, reduced_vectors
+from .gathering cimport gather, scatter
 from .jobs cimport (
     CANCELLED, DENSE, DENSE_CHOLESKY, FATAL, NOT_CONVERGED, SPECTRAL, GaussianJob, cancelled, row,
 )
@@ -10,9 +11,7 @@ from .moment cimport Blends, Normals, moment, start_normals
 from .quadrature cimport Estimate
 from .shared cimport Shared, carve_shared, load_shared, run_length, shared_vectors
 from .shifts cimport load_shift
-from .simd cimport (
-    LANES, align, at, carve, first_lanes, gather, lanes, scatter, splat, vec, vectors_for, zero,
-)
+from .simd cimport LANES, align, at, carve, first_lanes, lanes, splat, vec, vectors_for, zero
 from .structured cimport (
     Structured, carve_structured, load_structured, structured_group, structured_vectors,
 )

@@ -4,6 +4,7 @@ from libc.math cimport INFINITY
 
 from .dense cimport Reduced, carve_reduced, in_lanes, load_reduced, reduced_vectors
 from .derivatives cimport Problems, SlopeUnits, differentiate, find_null_space, slope_units
+from .gathering cimport interleave, scatter, scatter_rows
 from .gaussian cimport Scores, record
 from .householder cimport padded_triangle, row_offset
 from .jobs cimport (
@@ -14,8 +15,8 @@ from .laplace cimport Diagonal
 from .moment cimport weigh
 from .reflections cimport restore_lanes, restore_rows
 from .simd cimport (
-    LANES, align, any_lane, at, carve, clear, first_lanes, interleave, lanes, mask, one, scatter,
-    scatter_rows, select, splat, vec, vectors_for, zero,
+    LANES, align, any_lane, at, clear, first_lanes, lanes, mask, one, select, splat, vec,
+    vectors_for, zero,
 )
 from .slopes cimport (
     Slopes, accumulate_diagonal, accumulate_low_rank, accumulate_tridiagonal, matrix_scratch,

@@ -6,9 +6,10 @@ and writes the triangle once. Small matrices go side by side, one in each lane; 
 vectorised along its rows.
 """
 
+from .gathering cimport fetch
 from .jobs cimport cancelled
 from .simd cimport (
-    LANES, at, carve, clear, dot, fetch, first_lanes, lane_sum, lanes, one, select, splat, vec,
+    LANES, at, carve, clear, dot, first_lanes, lane_sum, lanes, one, select, splat, vec,
     vectors_for, vsqrt, with_sign, zero,
 )
 

@@ -3,11 +3,12 @@
 from libc.math cimport INFINITY, NAN, fabs
 
 from .elementary cimport unit_of_variance, units_of
+from .gathering cimport interleave
 from .householder cimport row_offset
 from .jobs cimport CLIPPED, Tolerance
 from .simd cimport (
-    LANES, any_lane, bits, clear, interleave, lane_max, lane_sum, lanes, load, load_first, mask,
-    pop_lane, splat, transpose, vabs, vec, vectors_for, vmax, vsqrt, zero,
+    LANES, any_lane, bits, clear, lane_max, lane_sum, lanes, load, load_first, mask, pop_lane,
+    splat, transpose, vabs, vec, vectors_for, vmax, vsqrt, zero,
 )
 
 

@@ -6,10 +6,11 @@ Packing is where missing members, missing coordinates, weights and units are dea
 from libc.math cimport INFINITY, NAN, fabs
 
 from .elementary cimport nearest_unit
+from .gathering cimport fetch, interleave
 from .jobs cimport HAS_NAN, OBS_TERM, TOO_FEW, EnsembleJob, is_constant, row
 from .simd cimport (
-    LANES, PER_OCTET, align, any_lane, carve, fetch, interleave, is_nan, lane_max, lanes, vabs, vec,
-    vectors_for, vmax, zero,
+    LANES, PER_OCTET, align, any_lane, carve, is_nan, lane_max, lanes, vabs, vec, vectors_for, vmax,
+    zero,
 )
 
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from .bindings import FEW
+from .bindings import FEW, RULES_BYTES
 
 Wide = NDArray[np.longdouble]
 Exponent = float | np.longdouble
@@ -208,8 +208,8 @@ def _risk(whole: np.void, n: int, angle: float) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=64)
 def _build(power: float, n: int) -> NDArray[np.void]:
-    memory = np.zeros(RULES.itemsize + CACHE_LINE, np.uint8)
-    table = memory[-memory.ctypes.data % CACHE_LINE :][: RULES.itemsize].view(RULES)
+    memory = np.zeros(RULES_BYTES + CACHE_LINE, np.uint8)
+    table = memory[-memory.ctypes.data % CACHE_LINE :][:RULES_BYTES].view(RULES)
     rules, s = table[0], power / 2
     _fill_whole([rules["whole"]], n, s)
     if n == MEDIUM:

@@ -2,9 +2,10 @@
 
 from .distance cimport difference_norm
 from .elementary cimport unit_of, units_of
+from .gathering cimport gather
 from .jobs cimport GaussianJob, row
 from .moment cimport Normals
-from .simd cimport any_lane, dot, gather, lanes, vabs, vec, vmax, zero
+from .simd cimport any_lane, dot, lanes, vabs, vec, vmax, zero
 
 
 cdef inline void load_shift(

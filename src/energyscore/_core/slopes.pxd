@@ -9,9 +9,7 @@ from .dense cimport Reduced, factored
 from .householder cimport row_offset
 from .laplace cimport Diagonal, Tridiagonal
 from .panels cimport NODE_VECTORS, unrolled
-from .simd cimport (
-    LANES, clear, dot, lane_sum, lanes, one, sum_each, vec, vectors_for, zero,
-)
+from .simd cimport LANES, clear, dot, lane_sum, lanes, one, sum_each, vec, vectors_for, zero
 
 
 cdef struct Weights:

@@ -1,12 +1,11 @@
 """Eigendecompositions of small covariances, one in each lane."""
 
+from .gathering cimport locate, next_group, scatter_rows
 from .householder cimport Band, carve_band, reduce_lanes
 from .jobs cimport SpectrumJob, refuse
 from .matrices cimport Intake, check_intake, clip, load_lanes
 from .reflections cimport form_basis
-from .simd cimport (
-    LANES, align, carve, clear, first_lanes, locate, lowest_bit, next_group, scatter_rows, vec,
-)
+from .simd cimport LANES, align, carve, clear, first_lanes, lowest_bit, vec
 from .tridiagonal cimport diagonalise
 
 

@@ -4,11 +4,10 @@ from libc.math cimport INFINITY, NAN
 
 from .abreast cimport Abreast, score_ensembles, suits_abreast
 from .elementary cimport vpow, vpow_in_turn
+from .gathering cimport fetch, gather
 from .jobs cimport EnsembleJob, cancelled, row
 from .members cimport Members, member
-from .simd cimport (
-    LANES, clear, fetch, gather, lane_sum, lanes, load, select, splat, sum_each, vabs, vec, zero,
-)
+from .simd cimport LANES, clear, lane_sum, lanes, load, select, splat, sum_each, vabs, vec, zero
 
 
 cdef inline vec squared_miss(

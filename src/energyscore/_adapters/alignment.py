@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 
-from ._calls import Axis, Slot
+from .calls import Axis, Slot
 
 Dims: TypeAlias = Mapping[Axis, Hashable]
 

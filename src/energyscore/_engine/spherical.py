@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ._core import bindings
-from ._inputs.arrays import Array, Floats
-from ._inputs.blocks import Block
+from .._core import bindings
+from .._inputs.arrays import Array, Floats
+from .._inputs.blocks import Block
 
 # Beyond this x, the variance no longer shows in E|Z|^p.
 POINT_MASS_X = 1e40

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._core import bindings
-from ._inputs.arrays import Array, Shape, as_real, batch_shape, distinct, normalised
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.defects import located, own_index
-from ._inputs.ensembles import as_axis, axes_last, roles_of
-from ._inputs.labels import check_labels, is_plain
-from ._inputs.limits import COMPONENTS, check_limit
+from .._core import bindings
+from .._inputs.arrays import Array, Shape, as_real, batch_shape, distinct, normalised
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.defects import located, own_index
+from .._inputs.ensembles import as_axis, axes_last, roles_of
+from .._inputs.labels import check_labels, is_plain
+from .._inputs.limits import COMPONENTS, check_limit
 
 ONE = np.ones(1)
 

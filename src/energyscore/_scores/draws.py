@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs.arrays import Array, Floats, as_real, as_vectors
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import Covariance
-from ._inputs.defects import explain
-from ._inputs.ensembles import Ensembles
-from ._inputs.gaussians import Gaussians
-from ._inputs.limits import DRAWS, check_limit
-from ._inputs.options import Settings, as_count, as_power
-from ._inputs.result import Result, result
-from ._spectrum import decomposed, framed
-from ._spherical import standard_deviation
+from .._engine.spectrum import decomposed, framed
+from .._engine.spherical import standard_deviation
+from .._inputs.arrays import Array, Floats, as_real, as_vectors
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.covariance import Covariance
+from .._inputs.defects import explain
+from .._inputs.ensembles import Ensembles
+from .._inputs.gaussians import Gaussians
+from .._inputs.limits import DRAWS, check_limit
+from .._inputs.options import Settings, as_count, as_power
+from .._inputs.result import Result, result
 
 Seed: TypeAlias = "int | np.random.Generator | np.random.SeedSequence | None"
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs.arrays import batch_shape, broadcast
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import Covariance, labelled_parts
-from ._inputs.defects import explain
-from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import EUCLIDEAN, Gaussians, as_gaussians, origin
-from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import moments, ready_to_add
-from ._routes import case_doubles, case_ns, choose_method
-from ._tally import Tally
+from .._engine.moments import moments, ready_to_add
+from .._engine.routes import case_doubles, case_ns, choose_method
+from .._engine.tally import Tally
+from .._inputs.arrays import batch_shape, broadcast
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.covariance import Covariance, labelled_parts
+from .._inputs.defects import explain
+from .._inputs.forms import CovarianceLike
+from .._inputs.gaussians import EUCLIDEAN, Gaussians, as_gaussians, origin
+from .._inputs.options import DEFAULT_RTOL, Method, Settings
 
 # A distance below this share of its terms is their rounding, and is returned as zero.
 ROUNDING = 4 * np.finfo(float).eps

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._draws import Seed, es_draws
-from ._inputs.arrays import as_real
-from ._inputs.forms import Diagonal, Factor, Spherical
-from ._inputs.labels import check_labels, is_pandas
-from ._mixture import es_mixnorm
-from ._normal import es_normal
-from ._student import es_t
+from .._inputs.arrays import as_real
+from .._inputs.forms import Diagonal, Factor, Spherical
+from .._inputs.labels import check_labels, is_pandas
+from .._scores.draws import Seed, es_draws
+from .._scores.mixture import es_mixnorm
+from .._scores.normal import es_normal
+from .._scores.student import es_t
 
 
 def score(

@@ -7,7 +7,7 @@ belongs, so that the NumPy function can be called once the framework hands the a
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ._inputs.forms import Diagonal, Factor, Spherical
+from .._inputs.forms import Diagonal, Factor, Spherical
 
 Axis = Literal["member", "variable", "column"]
 Axes = tuple[Axis, ...]

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._core import bindings
-from ._gradient import Gradient, empty_gradient, fill_gradient, finish_cov_gradient
-from ._inputs.arrays import Floats, normalised
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import Covariance, times
-from ._inputs.defects import explain
-from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import Gaussians
-from ._inputs.mixtures import Mixtures, as_mixtures
-from ._inputs.options import Settings
-from ._mixture import component_pairs
-from ._moments import MOMENT, ready_to_add
-from ._routes import case_doubles, case_ns, choose_method
+from .._core import bindings
+from .._engine.moments import MOMENT, ready_to_add
+from .._engine.routes import case_doubles, case_ns, choose_method
+from .._inputs.arrays import Floats, normalised
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.covariance import Covariance, times
+from .._inputs.defects import explain
+from .._inputs.forms import CovarianceLike
+from .._inputs.gaussians import Gaussians
+from .._inputs.mixtures import Mixtures, as_mixtures
+from .._inputs.options import Settings
+from .gradient import Gradient, empty_gradient, fill_gradient, finish_cov_gradient
+from .mixture import component_pairs
 
 
 class MixtureGradient(NamedTuple):

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from ._core import bindings
-from ._inputs.arrays import Array, Floats
-from ._inputs.blocks import BadCase, Block
-from ._inputs.covariance import Covariance
-from ._routes import spectrum_ns
+from .._core import bindings
+from .._inputs.arrays import Array, Floats
+from .._inputs.blocks import BadCase, Block
+from .._inputs.covariance import Covariance
+from .routes import spectrum_ns
 
 T = TypeVar("T")
 

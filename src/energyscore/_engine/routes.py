@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ._inputs.arrays import broadcast
-from ._inputs.covariance import Covariance
-from ._inputs.gaussians import Frame, Gaussians
-from ._inputs.limits import CHOLESKY_DIM, DENSE_DIM, check_limit
-from ._inputs.options import Settings
+from .._inputs.arrays import broadcast
+from .._inputs.covariance import Covariance
+from .._inputs.gaussians import Frame, Gaussians
+from .._inputs.limits import CHOLESKY_DIM, DENSE_DIM, check_limit
+from .._inputs.options import Settings
 
 # A factor this far from 1 in size cannot be squared; the low-rank kernel rescales it first.
 SQUARABLE = 1e100

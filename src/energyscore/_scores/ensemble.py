@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._core import bindings
-from ._draws import Seed, sampled_scores
-from ._inputs.arrays import Array, Floats, Shape
-from ._inputs.blocks import Block, root_block
-from ._inputs.ensembles import BOTH_TERMS, Ensembles
-from ._inputs.limits import MEMBERS, check_limit
-from ._inputs.options import NanPolicy, as_power, check_choice
-from ._inputs.result import result
+from .._core import bindings
+from .._inputs.arrays import Array, Floats, Shape
+from .._inputs.blocks import Block, root_block
+from .._inputs.ensembles import BOTH_TERMS, Ensembles
+from .._inputs.limits import MEMBERS, check_limit
+from .._inputs.options import NanPolicy, as_power, check_choice
+from .._inputs.result import result
+from .draws import Seed, sampled_scores
 
 # What blocked sums keep, as a share of the first term, which is the larger.
 SUM_RTOL = 1e-14

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs.arrays import Array, Floats, Selector, normalised
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import Covariance
-from ._inputs.defects import explain
-from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import EUCLIDEAN, Gaussians, origin
-from ._inputs.mixtures import Mixtures, as_mixtures
-from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import moments, ready_to_add, score_terms
-from ._routes import case_doubles, case_ns, choose_method
-from ._tally import Tally
+from .._engine.moments import moments, ready_to_add, score_terms
+from .._engine.routes import case_doubles, case_ns, choose_method
+from .._engine.tally import Tally
+from .._inputs.arrays import Array, Floats, Selector, normalised
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.covariance import Covariance
+from .._inputs.defects import explain
+from .._inputs.forms import CovarianceLike
+from .._inputs.gaussians import EUCLIDEAN, Gaussians, origin
+from .._inputs.mixtures import Mixtures, as_mixtures
+from .._inputs.options import DEFAULT_RTOL, Method, Settings
 
 
 def _terms(central: Floats, shift: Floats) -> Floats:

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._core.bindings import INSTRUCTION_SET
-from ._draws import Seed
-from ._inputs.arrays import Array, Floats, Shape
-from ._inputs.blocks import root_block
-from ._inputs.covariance import Covariance
-from ._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
-from ._inputs.gaussians import Gaussians, as_gaussians
-from ._inputs.limits import CHOLESKY_DIM
-from ._inputs.options import DEFAULT_RTOL, Settings, as_count
-from ._normal import es_normal
-from ._report import Audit, Check
-from ._spectrum import clipped
-from ._univariate import crps_normal
+from .._core.bindings import INSTRUCTION_SET, VERSION
+from .._engine.spectrum import clipped
+from .._inputs.arrays import Array, Floats, Shape
+from .._inputs.blocks import root_block
+from .._inputs.covariance import Covariance
+from .._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
+from .._inputs.gaussians import Gaussians, as_gaussians
+from .._inputs.limits import CHOLESKY_DIM
+from .._inputs.options import DEFAULT_RTOL, Settings, as_count
+from .._scores.draws import Seed
+from .._scores.normal import es_normal
+from .._scores.univariate import crps_normal
+from .report import Audit, Check
 
 # What two exact routes may differ by, relative to the score, beyond their own error bounds.
 ROUNDING = 1e-12
@@ -74,8 +74,6 @@ def audit(
     Audit
     """
     import scipy
-
-    from . import __version__
 
     settings = Settings(power, rtol=rtol, psd_atol=psd_atol)
     batch = as_gaussians(obs, mean, cov, scale, marginalize)
@@ -134,7 +132,7 @@ def audit(
         seed=int(rng) if isinstance(rng, int | np.integer) else None,
         checks=tuple(checks),
         versions={
-            "energyscore": __version__,
+            "energyscore": VERSION,
             "NumPy": np.__version__,
             "SciPy": scipy.__version__,
             "Python": platform.python_version(),

@@ -4,16 +4,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ._draws import Seed, simulate_normal
-from ._inputs.arrays import Array, as_vectors
-from ._inputs.blocks import BadCase, root_block
-from ._inputs.defects import explain
-from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import Gaussians, as_gaussians, origin
-from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import MOMENT, moments, score_terms
-from ._routes import choose_method
-from ._tally import Tally
+from .._engine.moments import MOMENT, moments, score_terms
+from .._engine.routes import choose_method
+from .._engine.tally import Tally
+from .._inputs.arrays import Array, as_vectors
+from .._inputs.blocks import BadCase, root_block
+from .._inputs.defects import explain
+from .._inputs.forms import CovarianceLike
+from .._inputs.gaussians import Gaussians, as_gaussians, origin
+from .._inputs.options import DEFAULT_RTOL, Method, Settings
+from .draws import Seed, simulate_normal
 
 
 def _exact(cases: Gaussians, terms: Array, settings: Settings, workers: int | None) -> Any:

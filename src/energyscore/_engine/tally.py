@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ._core import bindings
-from ._inputs.arrays import Array, Floats, Selector, Shape
-from ._inputs.options import Settings
-from ._inputs.result import AccuracyWarning, Result, result, warn
+from .._core import bindings
+from .._inputs.arrays import Array, Floats, Selector, Shape
+from .._inputs.options import Settings
+from .._inputs.result import AccuracyWarning, Result, result, warn
 
 
 class Tally:

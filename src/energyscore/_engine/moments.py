@@ -10,17 +10,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from . import _spherical
-from ._core import bindings
-from ._core.rules import rules_for
-from ._inputs.arrays import Array, Floats, broadcast
-from ._inputs.blocks import GROUP, Block
-from ._inputs.covariance import Covariance
-from ._inputs.gaussians import Gaussians, origin
-from ._inputs.options import Settings
-from ._routes import case_doubles, case_ns, for_kernel, is_worth_sharing
-from ._spectrum import clipped, decomposed, framed
-from ._tally import Tally
+from .._core import bindings
+from .._core.rules import rules_for
+from .._inputs.arrays import Array, Floats, broadcast
+from .._inputs.blocks import GROUP, Block
+from .._inputs.covariance import Covariance
+from .._inputs.gaussians import Gaussians, origin
+from .._inputs.options import Settings
+from . import spherical
+from .routes import case_doubles, case_ns, for_kernel, is_worth_sharing
+from .spectrum import clipped, decomposed, framed
+from .tally import Tally
 
 # One group of cases up to this size takes too little time to be worth planning.
 QUICK_DIM = 64
@@ -104,14 +104,14 @@ def _closed_form(
 ) -> int:
     cov = clipped(cases.cov, settings.psd_atol, block)
     var = cov.as_dense().matrix[..., 0] if cov.matrix is not None else cov.var
-    sigma = _spherical.standard_deviation(var[..., 0], block)
-    length = _spherical.distance(cases.mean, cases.obs, block)
-    out.value[...] = _spherical.blended_moment(
+    sigma = spherical.standard_deviation(var[..., 0], block)
+    length = spherical.distance(cases.mean, cases.obs, block)
+    out.value[...] = spherical.blended_moment(
         length, sigma, cov.dim, settings.power, terms[..., 0], terms[..., 1], block
     )
     if out.error is not None:
-        out.error[...] = _spherical.CLOSED_FORM_RTOL * out.value
-    return bindings.NOT_CONVERGED * (settings.rtol < _spherical.CLOSED_FORM_RTOL)
+        out.error[...] = spherical.CLOSED_FORM_RTOL * out.value
+    return bindings.NOT_CONVERGED * (settings.rtol < spherical.CLOSED_FORM_RTOL)
 
 
 def _shared(cases: Gaussians, terms: Array, settings: Settings, parent: Block, out: Tally) -> int:

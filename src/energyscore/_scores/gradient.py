@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _spherical
-from ._core import bindings
-from ._core.rules import rules_for
-from ._inputs.arrays import Array, Floats, Shape, as_vectors
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import Covariance
-from ._inputs.defects import explain
-from ._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
-from ._inputs.gaussians import Gaussians, as_gaussians, origin
-from ._inputs.options import DEFAULT_RTOL, Settings
-from ._inputs.result import warn
-from ._moments import FORMS, MOMENT, score_terms
-from ._routes import case_doubles, case_ns, choose_method, for_kernel
-from ._spectrum import decomposed, framed
-from ._tally import warn_not_converged
+from .._core import bindings
+from .._core.rules import rules_for
+from .._engine import spherical
+from .._engine.moments import FORMS, MOMENT, score_terms
+from .._engine.routes import case_doubles, case_ns, choose_method, for_kernel
+from .._engine.spectrum import decomposed, framed
+from .._engine.tally import warn_not_converged
+from .._inputs.arrays import Array, Floats, Shape, as_vectors
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.covariance import Covariance
+from .._inputs.defects import explain
+from .._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
+from .._inputs.gaussians import Gaussians, as_gaussians, origin
+from .._inputs.options import DEFAULT_RTOL, Settings
+from .._inputs.result import warn
 
 
 class Gradient(NamedTuple):
@@ -53,11 +53,11 @@ def empty_gradient(shape: Shape, cov: Covariance) -> Gradient:
 def _spherical_block(
     cases: Gaussians, terms: Array, power: float, block: Block, out: Gradient
 ) -> int:
-    sigma = _spherical.standard_deviation(cases.cov.var[..., 0], block)
-    length = _spherical.distance(cases.mean, cases.obs, block)
+    sigma = spherical.standard_deviation(cases.cov.var[..., 0], block)
+    length = spherical.distance(cases.mean, cases.obs, block)
     dim, central = cases.cov.dim, float(terms[0])
-    out.value[...] = _spherical.blended_moment(length, sigma, dim, power, central, 1.0, block)
-    by_length, by_var = _spherical.blended_gradient(length, sigma, dim, power, central, block)
+    out.value[...] = spherical.blended_moment(length, sigma, dim, power, central, 1.0, block)
+    by_length, by_var = spherical.blended_gradient(length, sigma, dim, power, central, block)
     np.subtract(cases.mean, cases.obs, out=out.mean, dtype=float)
     np.multiply(
         out.mean, np.where(length == 0, 0 * sigma, by_length / length)[..., None], out=out.mean

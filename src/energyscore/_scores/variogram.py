@@ -5,19 +5,19 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs.arrays import Array, Floats, as_real, batch_of, batch_shape, normalised
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.covariance import Covariance
-from ._inputs.defects import explain
-from ._inputs.ensembles import Ensembles
-from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import as_gaussians
-from ._inputs.limits import DENSE_DIM, VARIOGRAM_DIM, check_limit
-from ._inputs.mixtures import Mixtures, as_mixtures
-from ._inputs.options import NanPolicy, Settings, as_number, check_choice
-from ._moments import checked
-from ._routes import case_doubles, case_ns
-from ._spherical import blended_moment
+from .._engine.moments import checked
+from .._engine.routes import case_doubles, case_ns
+from .._engine.spherical import blended_moment
+from .._inputs.arrays import Array, Floats, as_real, batch_of, batch_shape, normalised
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.covariance import Covariance
+from .._inputs.defects import explain
+from .._inputs.ensembles import Ensembles
+from .._inputs.forms import CovarianceLike
+from .._inputs.gaussians import as_gaussians
+from .._inputs.limits import DENSE_DIM, VARIOGRAM_DIM, check_limit
+from .._inputs.mixtures import Mixtures, as_mixtures
+from .._inputs.options import NanPolicy, Settings, as_number, check_choice
 
 LARGEST_ORDER = 20.0  # the series under the exact scores is sized for it
 PAIR_DOUBLES = 2**16  # numbers in one temporary over pairs of variables

@@ -6,16 +6,16 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from ._calls import Call, Slot, split_call
-from ._ensemble import es_ensemble, es_ensemble_grad
-from ._gradient import es_normal_grad, norm_moment_grad
-from ._inputs.arrays import Array, Shape, as_real
-from ._inputs.ensembles import as_axis
-from ._inputs.labels import is_pandas, is_xarray
-from ._inputs.options import NanPolicy, check_choice
-from ._mixture import es_mixnorm
-from ._mixture_gradient import es_mixnorm_grad
-from ._normal import es_normal, norm_moment
+from .._inputs.arrays import Array, Shape, as_real
+from .._inputs.ensembles import as_axis
+from .._inputs.labels import is_pandas, is_xarray
+from .._inputs.options import NanPolicy, check_choice
+from .._scores.ensemble import es_ensemble, es_ensemble_grad
+from .._scores.gradient import es_normal_grad, norm_moment_grad
+from .._scores.mixture import es_mixnorm
+from .._scores.mixture_gradient import es_mixnorm_grad
+from .._scores.normal import es_normal, norm_moment
+from .calls import Call, Slot, split_call
 
 
 class _Options(TypedDict, total=False):

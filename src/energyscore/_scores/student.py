@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs.arrays import Array, Floats, as_real, batch_shape, distinct
-from ._inputs.blocks import BadCase, Block, root_block
-from ._inputs.defects import explain
-from ._inputs.forms import CovarianceLike
-from ._inputs.gaussians import as_gaussians
-from ._inputs.options import DEFAULT_RTOL, Method, Settings
-from ._moments import moments
-from ._routes import choose_method
-from ._spherical import log_gamma_ratio
-from ._tally import Tally
+from .._engine.moments import moments
+from .._engine.routes import choose_method
+from .._engine.spherical import log_gamma_ratio
+from .._engine.tally import Tally
+from .._inputs.arrays import Array, Floats, as_real, batch_shape, distinct
+from .._inputs.blocks import BadCase, Block, root_block
+from .._inputs.defects import explain
+from .._inputs.forms import CovarianceLike
+from .._inputs.gaussians import as_gaussians
+from .._inputs.options import DEFAULT_RTOL, Method, Settings
 
 # From here on the distribution is a Gaussian to double precision.
 GAUSSIAN_DF = 1e20

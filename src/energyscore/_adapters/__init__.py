@@ -1,0 +1,1 @@
+"""What it takes to accept other libraries' objects. No numerics live here."""

@@ -1,0 +1,1 @@
+"""The public scores and their gradients, one module for each kind of forecast."""

@@ -1,0 +1,1 @@
+"""From scores to a result: comparison and audit."""

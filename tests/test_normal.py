@@ -203,3 +203,13 @@ def test_crps_from_the_centre_to_the_far_tail():
     for unit in (2.0**-900, 1, 2.0**900):
         assert_close(es.crps_normal(z * unit, 0, unit), np.multiply(expected, unit))
     assert_close(es.es_normal(z[:, None], [0], [[1]]), expected)
+
+
+@pytest.mark.parametrize("power", [0.1, 0.5, 1.0])
+@pytest.mark.parametrize("d", [2, 5, 20, 70])
+def test_marginalizing_down_to_one_variable_keeps_full_accuracy(rng, d, power):
+    obs, mean, cov = random_normal(rng, d)
+    exact = truth.extended(truth.spectral_score([mean[0] - obs[0]], [cov[0, 0]], power))
+    obs[1:] = np.nan
+    result = es.es_normal(obs, mean, cov, power=power, marginalize=True, full_output=True)
+    assert_honest(result, exact, power)

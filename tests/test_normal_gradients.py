@@ -171,3 +171,22 @@ def test_nan_spoils_the_gradients_of_its_own_case(rng):
         spoiled = np.isnan(part.reshape(9, -1))
         assert spoiled[[2, 5]].all()
         assert not np.delete(spoiled, [2, 5], axis=0).any()
+
+
+@pytest.mark.parametrize(("rank", "power"), [(2, 0.5), (2, 1.0), (3, 0.1), (3, 1.0), (9, 0.5)])
+@pytest.mark.parametrize("tiny", [1e-60, 1e-45])
+def test_a_negligible_shift_or_variance_in_the_null_space(rank, power, tiny):
+    var, zero = np.append(np.ones(rank), 0), np.zeros(rank + 1)
+    expected = es.es_normal_grad(zero, zero, es.Diagonal(var), power=power).cov.var
+    shifted = es.es_normal_grad(zero, tiny * (1 - var), np.diag(var), power=power)
+    assert_close_in_norm(np.diag(shifted.cov), expected, RTOL)
+    widened = es.es_normal_grad(zero, zero, es.Diagonal(var + tiny**1.5), power=power)
+    assert_close_in_norm(widened.cov.var, expected, RTOL)
+
+
+@pytest.mark.parametrize("distance", [1e20, 1e50, 1e100])
+def test_far_away_only_the_pair_term_pulls_on_the_covariance(distance):
+    # Half of E|X - X'| is sqrt(pi var) / 2 in two dimensions.
+    found = es.es_normal_grad([0, 0], [distance, 0], np.eye(2))
+    assert_close_in_norm(found.cov, -np.sqrt(np.pi) / 8 * np.eye(2), RTOL)
+    assert_close_in_norm(found.mean, [1, 0], RTOL)

@@ -80,3 +80,18 @@ def test_impossible_pair_weights(w):
         es.vs_normal([0, 1], [0, 0], np.eye(2), w)
     with pytest.raises(ValueError, match=r"\bw\b"):
         es.vs_ensemble([0, 1], np.eye(2), w)
+
+
+@pytest.mark.parametrize("n", [1, 9])
+@pytest.mark.parametrize("light", [1e-12, 1e-17])
+def test_fair_score_with_one_dominant_weight(n, light):
+    fct = np.tile([[0.0, 1], [0, 4]], (n, 1, 1))
+    scores = es.vs_ensemble([0, 2], fct, ens_w=[1, light], estimator="fair", p=1)
+    # In the limit: the heavy member's squared miss, less half the squared gap to the other.
+    assert_close(scores, np.full(n, 2 * ((1 - 2) ** 2 - (4 - 1) ** 2 / 2)), RTOL)
+
+
+def test_extreme_differences():
+    overflowing = [[0, 1e155]] + [[0, 1]] * 23
+    assert np.isnan(es.vs_ensemble([0, 0], overflowing, p=1, estimator="fair"))
+    assert_close(es.vs_ensemble([0, 0], [[0, 1e-310]], p=0.25), 2e-155, RTOL)

@@ -115,7 +115,7 @@ cdef inline void reduce_one_by_one(
     cdef Intake* intake = &group.intake
     cdef int lane
     intake.unit = one()
-    intake.trace = intake.asymmetry = intake.norm_squared = zero()
+    intake.trace = intake.asymmetry = intake.norm_squared = intake.variables = zero()
     clear(group.band.diagonal, dim)
     clear(group.band.off, dim + 1)
     for lane in range(live):
@@ -170,7 +170,10 @@ cdef inline int load_reduced(
     normals.cov_unit = group.intake.unit
     normals.trace = group.intake.trace
     normals.floor = factor_band(&group.band, group.pivot, group.coupling)
-    cdef mask indefinite = (normals.floor < 0.0) & (normals.trace == normals.trace)
+    cdef mask indefinite = normals.floor < 0.0
+    if job.dim > 1:
+        indefinite = indefinite | (group.intake.variables == 1.0)
+    indefinite = indefinite & (normals.trace == normals.trace)
     group.clipped = bits(indefinite)
     if group.clipped:
         invalid |= clip_indefinite(job, group, indefinite, &status)

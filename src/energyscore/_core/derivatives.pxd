@@ -6,9 +6,9 @@ good enough for that one, and otherwise narrow steps that need no check.
 
 from libc.math cimport INFINITY, NAN
 
-from .elementary cimport power_each, vexp
+from .elementary cimport EXP_RANGE, power_each, vexp
 from .jobs cimport Panel, Rules
-from .laplace cimport Diagonal, Transform
+from .laplace cimport LEAST_CENTRAL, Diagonal, Transform
 from .moment cimport Blended, minus_tq, severity, transform_at
 from .panels cimport NODE_VECTORS, Integrands, Nodes, Samples, last_sample, node, unrolled
 from .quadrature cimport HORIZON, Estimate, place_nodes, suits_double, whole_axis
@@ -22,6 +22,12 @@ cdef extern from *:
     const double POWER_LAW "1e18"
     # Where the null space is left out, the slowest other term needs this much longer to die.
     const double DEAD "1e28"
+    # A shift in the null space has ended L by this many times its inverse square.
+    const double SHIFT_DEAD "100.0"
+    # The steps end before t overflows, so they cannot reach a covariance whose trace, in the
+    # units of the shift, is below the second figure.
+    const double LARGEST_T "1e280"
+    const double LEAST_SPREAD "1e-240"
 
 
 cdef enum:
@@ -53,13 +59,18 @@ cdef inline void find_laplace(
     int vectors, Problems* problems, const Nodes* nodes, int count
 ) noexcept nogil:
     cdef Sampled* sampled = sampled_at(problems, nodes)
+    cdef vec central, exponent
     cdef int i, j
     transform_at(&problems.f, nodes, count, sampled.transforms)
     for i in range(count):
         for j in range(vectors):
-            sampled.laplace[i][j] = sampled.transforms[i].central[j] * vexp(
-                minus_tq(&problems.f, nodes + i, sampled.transforms + i, j)
+            # The floors under both factors would show against the weight of a huge t.
+            central = sampled.transforms[i].central[j]
+            central = sampled.transforms[i].central[j] = select(
+                central > LEAST_CENTRAL, central, zero()
             )
+            exponent = minus_tq(&problems.f, nodes + i, sampled.transforms + i, j)
+            sampled.laplace[i][j] = select(exponent > -EXP_RANGE, central * vexp(exponent), zero())
 
 
 cdef inline void sample_heaviest(
@@ -141,7 +152,10 @@ cdef inline void step_through(Problems* problems, Nodes nodes, double weight) no
     cdef double decay = at(problems.decay, lane)
     cdef double lowest = at(problems.lowest, lane)
     cdef bint power_tail = 0 < decay < INFINITY
-    cdef double horizon = min((POWER_LAW if power_tail else DEAD) / lowest, HORIZON * nodes.scale)
+    cdef double spread = at(problems.f.cov_weight, lane) * at(problems.f.normals.trace, lane)
+    cdef double horizon = min(
+        (POWER_LAW if power_tail else DEAD) / lowest, HORIZON / spread, LARGEST_T
+    )
     # No integrand exceeds D times this, short of the horizon.
     cdef double heaviest = 2 * at(problems.f.blend.shift, lane) * (
         1 / lowest if decay == INFINITY else horizon
@@ -199,10 +213,11 @@ cdef inline SlopeUnits slope_units(const Blended* f, vec value, double power) no
     cdef mask finite = value < INFINITY
     cdef vec per_length = one() if power == 1 else power_each(f.unit, power - 1, finite)
     per_length = select(finite, per_length, splat(NAN))
+    cdef vec per_shift = select(f.normals.shift_squared > 0.0, f.normals.shift_unit / f.unit, one())
+    cdef mask lost = (f.normals.trace > 0.0) & (f.cov_weight * f.normals.trace < LEAST_SPREAD)
+    cdef vec per_spread = select(lost & (f.blend.central < f.blend.shift), splat(NAN), per_length)
     return SlopeUnits(
-        per_length * select(f.normals.shift_squared > 0.0, f.normals.shift_unit / f.unit, one()),
-        per_length / f.unit,
-        per_length * (f.normals.cov_unit / f.unit),
+        per_length * per_shift, per_spread / f.unit, per_spread * (f.normals.cov_unit / f.unit)
     )
 
 
@@ -233,7 +248,8 @@ cdef inline Py_ssize_t find_null_space(
     lowest *= at(f.cov_weight, lane)
     if rank < form.dim and not factor_rank and outside > noise * at(f.normals.shift_squared, lane):
         # L dies exponentially, which leaves only the pair term to diverge.
-        lowest = min(lowest or INFINITY, at(f.shift_weight, lane) * outside)
+        outside *= at(f.shift_weight, lane) * (POWER_LAW / SHIFT_DEAD)
+        lowest = min(lowest or INFINITY, outside)
         if at(f.blend.central, lane) == at(f.blend.shift, lane):
             decay = 1
     lanes(&problems.lowest)[lane] = lowest

@@ -1,5 +1,6 @@
 """Elementary functions, and scaling by powers of two."""
 
+from libc.float cimport DBL_MIN
 from libc.math cimport ilogb, ldexp, pow, sqrt
 
 from .panels cimport NODE_VECTORS
@@ -100,7 +101,9 @@ cdef inline vec vpow_in_turn(vec x, double exponent, int turn) noexcept nogil:
 
 
 cdef inline vec general_power(vec x, double exponent) noexcept nogil:
-    cdef vec log = vlog(x) * exponent
+    cdef mask subnormal = x < DBL_MIN  # which xsimd's logarithm gets wrong
+    cdef vec log = vlog(select(subnormal, x * 2.0 ** 64, x))
+    log = select(subnormal, log - 64 * (LOG2_HIGH + LOG2_LOW), log) * exponent
     # In the second branch x is zero, or the result overflows.
     return select(
         (x > 0.0) & (log < EXP_RANGE),

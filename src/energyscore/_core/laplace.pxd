@@ -9,8 +9,10 @@ from .simd cimport LANES, one, splat, vec, vmin, vsqrt, zero
 
 
 cdef extern from *:
-    # Determinants stop growing here, where D is 1e-50: products of two or three stay finite.
-    const double GROWTH_CAP "1e100"
+    # Determinants stop growing here, so that no infinity meets a zero.
+    const double GROWTH_CAP "1e200"
+    # D is above this until the cap binds.
+    const double LEAST_CENTRAL "2e-100"
 
 
 cdef enum:

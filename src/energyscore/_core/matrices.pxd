@@ -7,8 +7,8 @@ from .gathering cimport interleave
 from .householder cimport row_offset
 from .jobs cimport CLIPPED, Tolerance
 from .simd cimport (
-    LANES, any_lane, bits, clear, lane_max, lane_sum, lanes, load, load_first, mask, pop_lane,
-    splat, transpose, vabs, vec, vectors_for, vmax, vsqrt, zero,
+    LANES, any_lane, bits, clear, lane_max, lane_sum, lanes, load, load_first, mask, one, pop_lane,
+    select, splat, transpose, vabs, vec, vectors_for, vmax, vsqrt, zero,
 )
 
 
@@ -24,6 +24,7 @@ cdef struct Intake:
     vec trace
     vec asymmetry
     vec norm_squared
+    vec variables  # how many have any variance
 
 
 cdef inline double matrix_unit(const double* matrix, Py_ssize_t dim) noexcept nogil:
@@ -46,11 +47,14 @@ cdef inline void load_lanes(Intake* intake, Py_ssize_t dim, vec* matrix) noexcep
     """Fill the lower triangle of a square with one matrix in each lane."""
     cdef Intake sums
     cdef vec largest = zero()
+    cdef vec variables = zero()
     cdef vec half = splat(0.5)
     cdef Py_ssize_t i, j
     interleave(matrix, intake.source, 0, dim * dim)
     for i in range(dim):
         largest = vmax(largest, vabs(matrix[i * dim + i]))
+        variables = variables + select(matrix[i * dim + i] > 0.0, one(), zero())
+    intake.variables = variables
     intake.unit = units_of(largest, unit_of_variance)
     if any_lane(~(intake.unit == 1.0)):
         half = half / (intake.unit * intake.unit)
@@ -82,7 +86,7 @@ cdef inline void load_rows(Intake* intake, int lane, Py_ssize_t dim, vec* matrix
     cdef const double* source = intake.source[lane]
     cdef double unit = matrix_unit(source, dim)
     cdef double rescale = 1 / (unit * unit)
-    cdef double trace = 0
+    cdef double trace = 0, variables = 0
     cdef vec[LANES] lower, upper
     cdef Intake sums
     cdef Py_ssize_t down, across, i
@@ -98,6 +102,8 @@ cdef inline void load_rows(Intake* intake, int lane, Py_ssize_t dim, vec* matrix
                 )
     for i in range(dim):
         trace += source[i * (dim + 1)] * rescale
+        variables += source[i * (dim + 1)] > 0
+    lanes(&intake.variables)[lane] = variables
     lanes(&intake.unit)[lane] = unit
     lanes(&intake.trace)[lane] = trace
     lanes(&intake.asymmetry)[lane] = lane_max(sums.asymmetry)
@@ -131,14 +137,19 @@ cdef inline int clip(
     vec* values, Py_ssize_t dim, const Intake* intake, mask wanted, const Tolerance* tolerance,
     int* status,
 ) noexcept nogil:
-    """Set negative eigenvalues to zero, and return the bits of those that are beyond tolerance."""
+    """Set negative eigenvalues to zero, and return the bits of those that are beyond tolerance.
+
+    A matrix with one variable keeps one eigenvalue: the score would feel the rounding of the rest.
+    """
     cdef vec defect = zero()
     cdef vec norm = zero()
     cdef Py_ssize_t k
     for k in range(dim):
         defect = vmax(defect, -values[k])
         norm = vmax(norm, vabs(values[k]))
-        values[k] = vmax(values[k], zero())
+    cdef vec least = select(intake.variables == 1.0, norm * 0.5, zero())
+    for k in range(dim):
+        values[k] = select(values[k] < least, zero(), values[k])
     wanted = wanted & (intake.trace == intake.trace)
     status[0] |= CLIPPED * any_lane(wanted & (defect > norm * HARMLESS))
     return bits(

@@ -24,7 +24,7 @@ cdef extern from *:
     const double STEP_SHARE "0.35"
     # Two samples of the noise can both be small by chance.
     const double NOISE_MARGIN "4.0"
-    # Every transform that the core builds is dead long before this; squares of it stay finite.
+    # Every transform that the core builds is dead long before this many times its scale.
     const double HORIZON "1e100"
     # In few dimensions, each whole-axis rule all but always fails where f.floor * f.scale is
     # below its figure here, so it is not tried. Measured.

@@ -10,30 +10,48 @@ from .members cimport Members, member
 from .simd cimport LANES, clear, lane_sum, lanes, load, select, splat, sum_each, vabs, vec, zero
 
 
+cdef extern from *:
+    # Side by side, the fair estimator sums about the observation. That cancels by the ratio of
+    # total^2 to pair_total, which is 2 at most for equal weights.
+    const double LOPSIDED "16.0"
+
+
 cdef inline vec squared_miss(
-    const EnsembleJob* job, vec misses, vec squares, vec total, vec pair_total
+    const EnsembleJob* job, vec centre, vec sums, vec squares, vec total, vec pair_total
 ) noexcept nogil:
-    """From the weighted sums of the members' misses and of their squares."""
-    cdef vec mean = misses / total
+    """From the weighted sums of the members' misses, less `centre`, and of their squares."""
+    cdef vec mean = sums / total
+    cdef vec square = (centre + mean) * (centre + mean)
     if not job.fair:
-        return mean * mean
-    # Take out the sampling variance of the members' mean.
-    return mean * mean - (squares / total - mean * mean) * (total * total / pair_total - 1.0)
+        return square
+    # Take out the sampling variance of the mean. If it overflows, that must not pass for good.
+    cdef vec variance = (squares / total - mean * mean) * (total * total / pair_total - 1.0)
+    return select(variance < INFINITY, square - variance, splat(NAN))
+
+
+cdef inline vec gaps(
+    const EnsembleJob* job, const double* point, Py_ssize_t step, const Py_ssize_t* first,
+    const Py_ssize_t* second,
+) noexcept nogil:
+    cdef vec differences
+    cdef int lane
+    for lane in range(LANES):
+        lanes(&differences)[lane] = point[step * first[lane]] - point[step * second[lane]]
+    return vpow(vabs(differences), job.power)
 
 
 cdef inline vec pair_scores(
-    const EnsembleJob* job, const Members* members, const Py_ssize_t* first,
-    const Py_ssize_t* second,
+    const EnsembleJob* job, const Members* members, const double* heaviest,
+    const Py_ssize_t* first, const Py_ssize_t* second,
 ) noexcept nogil:
     """The squared misses of LANES pairs of coordinates."""
     cdef vec[LANES] sums, squares
-    cdef vec observed, weights, miss
+    cdef vec observed = gaps(job, members.obs, 1, first, second)
+    cdef vec centre = gaps(job, heaviest, 8, first, second) if job.fair else observed
+    cdef vec weights, miss
     cdef const double* values
     cdef Py_ssize_t start
     cdef int lane
-    for lane in range(LANES):
-        lanes(&observed)[lane] = members.obs[first[lane]] - members.obs[second[lane]]
-    observed = vpow(vabs(observed), job.power)
     clear(sums, LANES)
     clear(squares, LANES)
     for start from 0 <= start < members.count by LANES:
@@ -41,11 +59,12 @@ cdef inline vec pair_scores(
         weights = load(members.weights + start)
         for lane in range(LANES):
             miss = vabs(load(values + 8 * first[lane]) - load(values + 8 * second[lane]))
-            miss = vpow_in_turn(miss, job.power, lane) - lanes(&observed)[lane]
+            miss = vpow_in_turn(miss, job.power, lane) - lanes(&centre)[lane]
             sums[lane] = sums[lane] + weights * miss
             squares[lane] = squares[lane] + weights * miss * miss
     return squared_miss(
-        job, sum_each(sums), sum_each(squares), splat(members.total), splat(members.pair_total)
+        job, centre - observed, sum_each(sums), sum_each(squares), splat(members.total),
+        splat(members.pair_total),
     )
 
 
@@ -56,10 +75,14 @@ cdef inline double score_members(
     cdef Py_ssize_t[LANES] first, second
     cdef vec weights = zero()
     cdef vec total = zero()
-    cdef Py_ssize_t i, j, a, b
+    cdef Py_ssize_t i, j, a, b, top = 0
     cdef int lane, filled = 0
     if members.spoilt:
         return NAN
+    for i in range(members.count if job.fair else 0):
+        if members.weights[i] > members.weights[top]:
+            top = i
+    cdef const double* heaviest = member(members, top)
     for i in range(members.dim):
         if cancelled(job.batch.cancel):
             return NAN
@@ -73,13 +96,13 @@ cdef inline double score_members(
             )
             filled += lanes(&weights)[filled] != 0
             if filled == LANES:
-                total = total + weights * pair_scores(job, members, first, second)
+                total = total + weights * pair_scores(job, members, heaviest, first, second)
                 filled = 0
     if filled:
         for lane in range(filled, LANES):
             first[lane] = second[lane] = 0
             lanes(&weights)[lane] = 0
-        total = total + weights * pair_scores(job, members, first, second)
+        total = total + weights * pair_scores(job, members, heaviest, first, second)
     return lane_sum(total)
 
 
@@ -105,7 +128,7 @@ cdef inline vec pair_abreast(
                 if job.fair:
                     squares[turn] = squares[turn] + group.weights[i + turn] * miss * miss
     return squared_miss(
-        job, sums[0] + sums[1], squares[0] + squares[1], group.total, group.pair_total
+        job, zero(), sums[0] + sums[1], squares[0] + squares[1], group.total, group.pair_total
     )
 
 
@@ -124,6 +147,8 @@ cdef inline vec score_abreast(const EnsembleJob* job, const Abreast* group) noex
                 weight = weight + mirrored
             part = part + weight * group.rescale[b] * pair_abreast(job, group, a, b)
         total = total + part * group.rescale[a]
+    if job.fair:
+        total = select(group.total * group.total < group.pair_total * LOPSIDED, total, zero())
     # With no pair of variables, a NaN would not show.
     return select((vabs(total) > 0.0) & (vabs(total) < INFINITY), total, splat(NAN))
 

@@ -126,7 +126,7 @@ TABLES = [
         [
             Row(f"{name}, d = {d}", partial(hard, d=d, covariances=make), HEADLINE[d][0], costs=4)
             for name, make in HARD_COVARIANCES.items()
-            for d in (3, 10, 50, 300)
+            for d in (2, 3, 10, 50, 300)
         ],
     ),
     Table(

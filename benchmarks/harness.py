@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 SAMPLE_SECONDS = 0.005  # shorter calls are looped, to swamp the clock's own cost
-ROW_SECONDS = 0.3  # a row's repeats stop here, once there are MIN_ROUNDS of them
-MIN_ROUNDS, MAX_ROUNDS = 2, 7
+ROW_SECONDS = 0.8  # a row's repeats stop here, once there are MIN_ROUNDS of them
+MIN_ROUNDS, MAX_ROUNDS = 3, 15
 QUICK_DIVISOR = 100
 
 

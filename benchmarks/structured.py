@@ -7,7 +7,7 @@ import numpy as np
 import energyscore as es
 
 from . import baselines, data, peers
-from .gaussian import HEADLINE, es_normal, truth
+from .gaussian import HARD_COVARIANCES, HEADLINE, es_normal, truth
 from .harness import Race, Row, Table, side
 
 FORMS = {
@@ -92,6 +92,12 @@ def gradient(n, d, form):
     )
 
 
+def hard_gradient(n, d, covariances):
+    case = data.gaussian(n, d, covariances)
+    value = side(es_normal, *case)
+    return Race(lambda: es.es_normal_grad(*case, workers=1).value, {"the value": value})
+
+
 def mixture_gradient(n):
     case = data.mixture(n, 10, 3)
     value = side(partial(es.es_mixnorm, workers=1), *case)
@@ -161,6 +167,10 @@ TABLES = [
             row(form, gradient, d, costs=5 if d <= 24 else 10, form=form)
             for form in ("dense", *FORMS)
             for d in ((2, 3, 10, 24, 50, 100, 300) if form == "dense" else (3, 24, 100))
+        ]
+        + [
+            row(name, hard_gradient, 10, costs=5, covariances=HARD_COVARIANCES[name])
+            for name in ("mixed units", "half rank")
         ]
         + [Row("es_mixnorm_grad, K = 3, d = 10", mixture_gradient, 1_000, costs=5)],
     ),

@@ -1,6 +1,7 @@
 """The C interface, called from a numba loop."""
 
 import ctypes
+import math
 from functools import cache, partial
 
 import numpy as np
@@ -68,10 +69,10 @@ def loops():
     return {loop.__name__: loop for loop in (es_normal, norm_moment, es_ensemble)}
 
 
-def from_numba(n, name, d, members, one_by_one):
+def from_numba(n, name, d, members, step):
     case = data.ensemble(n, members, d) if members else data.gaussian(n, d)
     case = case[name == "norm_moment" :]
-    ours = partial(loops()[name], 1 if one_by_one else n, workspace(d, members), *case)
+    ours = partial(loops()[name], math.gcd(step or n, n), workspace(d, members), *case)
     batch = side(partial(getattr(es, name), workers=1), *case)
     return Race(ours, {"Python batch call": batch}, rtol=1e-13)
 
@@ -83,7 +84,7 @@ TABLES = [
         [
             Row(
                 f"{name}, {f'M = {members}, ' * bool(members)}d = {d}, {calls}",
-                partial(from_numba, name=name, d=d, members=members, one_by_one=one_by_one),
+                partial(from_numba, name=name, d=d, members=members, step=step),
                 n,
                 costs=1.5,
             )
@@ -95,7 +96,7 @@ TABLES = [
                 ("es_ensemble", 3, 10, 20_000),
                 ("es_ensemble", 10, 50, 2_000),
             ]
-            for calls, one_by_one in {"one case a call": True, "a batch a call": False}.items()
+            for calls, step in {"one case a call": 1, "eight a call": 8, "all in one": None}.items()
         ],
         needs=("numba",),
     )

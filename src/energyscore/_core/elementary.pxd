@@ -5,8 +5,8 @@ from libc.math cimport ilogb, ldexp, pow, sqrt
 
 from .panels cimport NODE_VECTORS
 from .simd cimport (
-    LANES, at, bits, lanes, low_bits_as_exponent, mask, one, pop_lane, rough_inverse_root, select,
-    splat, vec, vlog, vmax, vmin, vsqrt, zero,
+    LANES, at, bits, lanes, low_bits_as_exponent, mask, minus_product, one, pop_lane,
+    rough_inverse_root, select, splat, vec, vlog, vmax, vmin, vsqrt, zero,
 )
 
 
@@ -88,7 +88,7 @@ cdef inline vec vpow(vec x, double exponent) noexcept nogil:
 cdef inline vec vpow_in_turn(vec x, double exponent, int turn) noexcept nogil:
     """`vpow` for loops bound by square roots. An infinite x may give NaN.
 
-    On odd turns AVX-512 takes the root on the idle multipliers: two Newton steps from 14 bits.
+    On odd turns AVX-512 takes the root on the idle multipliers, from 14 bits to 42 and then 84.
     """
     if LANES < 8 or exponent != 0.5 or turn % 2 == 0:
         return vpow(x, exponent)
@@ -96,8 +96,9 @@ cdef inline vec vpow_in_turn(vec x, double exponent, int turn) noexcept nogil:
     cdef vec root = x * inverse
     cdef vec half_inverse = inverse * 0.5
     cdef vec step = splat(0.5) - root * half_inverse
+    step = step * step * 1.5 + step
     root = root * step + root
-    return (x - root * root) * (half_inverse * step + half_inverse) + root
+    return minus_product(root, root, x) * (half_inverse * step + half_inverse) + root
 
 
 cdef inline vec general_power(vec x, double exponent) noexcept nogil:

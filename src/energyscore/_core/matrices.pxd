@@ -15,6 +15,8 @@ from .simd cimport (
 cdef extern from *:
     # Negative eigenvalues within this share of the largest are below the method's own rounding.
     const double HARMLESS "(4 * 0x1p-52)"
+    # The reduction does not round a zero eigenvalue to more than this share of the largest.
+    const double REDUCTION_NOISE "(64 * 0x1p-52)"
 
 
 cdef struct Intake:
@@ -53,7 +55,7 @@ cdef inline void load_lanes(Intake* intake, Py_ssize_t dim, vec* matrix) noexcep
     interleave(matrix, intake.source, 0, dim * dim)
     for i in range(dim):
         largest = vmax(largest, vabs(matrix[i * dim + i]))
-        variables = variables + select(matrix[i * dim + i] > 0.0, one(), zero())
+        variables = variables + select(matrix[i * dim + i] == 0.0, zero(), one())
     intake.variables = variables
     intake.unit = units_of(largest, unit_of_variance)
     if any_lane(~(intake.unit == 1.0)):
@@ -102,7 +104,7 @@ cdef inline void load_rows(Intake* intake, int lane, Py_ssize_t dim, vec* matrix
                 )
     for i in range(dim):
         trace += source[i * (dim + 1)] * rescale
-        variables += source[i * (dim + 1)] > 0
+        variables += source[i * (dim + 1)] != 0
     lanes(&intake.variables)[lane] = variables
     lanes(&intake.unit)[lane] = unit
     lanes(&intake.trace)[lane] = trace
@@ -139,7 +141,7 @@ cdef inline int clip(
 ) noexcept nogil:
     """Set negative eigenvalues to zero, and return the bits of those that are beyond tolerance.
 
-    A matrix with one variable keeps one eigenvalue: the score would feel the rounding of the rest.
+    With one variable, the rounding of the other eigenvalues goes too: the score would feel it.
     """
     cdef vec defect = zero()
     cdef vec norm = zero()
@@ -147,7 +149,7 @@ cdef inline int clip(
     for k in range(dim):
         defect = vmax(defect, -values[k])
         norm = vmax(norm, vabs(values[k]))
-    cdef vec least = select(intake.variables == 1.0, norm * 0.5, zero())
+    cdef vec least = select(intake.variables == 1.0, norm * REDUCTION_NOISE, zero())
     for k in range(dim):
         values[k] = select(values[k] < least, zero(), values[k])
     wanted = wanted & (intake.trace == intake.trace)

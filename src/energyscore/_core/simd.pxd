@@ -51,6 +51,7 @@ cdef extern from "simd.hpp" nogil:
     vec vmax "xsimd::max"(vec, vec)
     vec vsqrt "xsimd::sqrt"(vec)
     vec rough_inverse_root "xsimd::rsqrt"(vec)
+    vec minus_product "xsimd::fnma"(vec, vec, vec)  # the third, less the first times the second
     vec vlog "xsimd::log"(vec)
     vec vlog1p "xsimd::log1p"(vec)
     vec with_sign "xsimd::copysign"(vec, vec)

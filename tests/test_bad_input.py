@@ -63,6 +63,7 @@ def test_none_in_place_of_an_argument(rng, call):
 
 @for_calls()
 @pytest.mark.parametrize("extreme", EXTREMES)
+@pytest.mark.filterwarnings("ignore::energyscore.AccuracyWarning")
 def test_an_extreme_entry_leaves_other_cases_alone(rng, call, extreme):
     args = call.arguments(rng, (9,))
     expected = np.delete(call(*args), 4)

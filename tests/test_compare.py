@@ -189,3 +189,15 @@ def test_bad_input(a, options, error, message):
 def test_a_clear_lead_that_slowly_narrows_is_still_found():
     lead = np.linspace(1.5, 0.5, 120) + np.random.default_rng(7).standard_normal((200, 120))
     assert rejection_rate(lead) > 0.95
+
+
+def test_categorical_dates_are_put_in_order_and_a_panel_is_refused(rng):
+    pd = pytest.importorskip("pandas")
+    dates, order = pd.date_range("2000", periods=60), rng.permutation(60)
+    scores = pd.Series(rng.normal(size=60).cumsum(), dates)
+    for index in (pd.CategoricalIndex(dates), pd.CategoricalIndex(dates.astype(str), ordered=True)):
+        shuffled = scores.set_axis(index).iloc[order]
+        assert es.compare(shuffled, 0 * shuffled) == es.compare(scores, 0 * scores)
+    panel = pd.DataFrame(rng.normal(size=(20, 3))).unstack()
+    with pytest.raises(ValueError, match="MultiIndex"):
+        es.compare(panel, 0 * panel)

@@ -110,3 +110,40 @@ def test_bad_forecasts():
         es.score(0, stats.norm(0, -1))
     with pytest.raises(ValueError, match="one distribution"):
         es.score([1, 2], stats.gamma([1, 2]))
+
+
+@pytest.mark.skipif(not hasattr(stats, "Normal"), reason="needs SciPy 1.15")
+def test_scipy_random_variables_are_simulated():
+    # The CRPS of the uniform distribution on [0, 1] is y^2 - y + 1/3 inside it.
+    result = es.score(0.2, stats.Uniform(a=0, b=1), rng=0, full_output=True)
+    assert result.value == pytest.approx(0.04 - 0.2 + 1 / 3, abs=4 * result.error)
+
+
+def test_kernel_density_and_bayesian_mixture_match_their_own_draws(rng):
+    points = rng.normal(size=(40, 2)) * [1, 3]
+    kde = stats.gaussian_kde(points.T, weights=rng.random(40))
+    mixture = pytest.importorskip("sklearn.mixture")
+    fitted = mixture.BayesianGaussianMixture(n_components=2, random_state=0).fit(points)
+    for forecast, sampler in [
+        (kde, lambda n, rng: kde.resample(n, rng).T),
+        (fitted, lambda n, _: fitted.sample(n)[0]),
+    ]:
+        drawn = es.es_draws([1, 2], sampler, draws=50_000, rng=0)
+        assert es.score([1, 2], forecast) == pytest.approx(drawn.value, abs=4 * drawn.error)
+
+
+def test_every_labelled_input_is_held_to_the_fitted_features(rng):
+    pd, mixture = pytest.importorskip("pandas"), pytest.importorskip("sklearn.mixture")
+    fitted = mixture.GaussianMixture().fit(pd.DataFrame(rng.normal(size=(9, 2)), columns=[*"ab"]))
+    swapped = pd.Series([1.0, 2.0], [*"ba"])
+    for obs, scale in [([swapped], None), ([1, 2], swapped)]:
+        with pytest.raises(ValueError, match="fitted on"):
+            es.score(obs, fitted, scale=scale)
+
+
+def test_an_object_that_only_names_a_family_is_refused():
+    class Prediction:
+        dist = stats.norm
+
+    with pytest.raises(TypeError, match="got Prediction"):
+        es.score(0.0, Prediction())

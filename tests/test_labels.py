@@ -122,3 +122,9 @@ def test_xarray_coordinates_and_dimension_names(rng):
         assert_aligned_or_refused(lambda other=other: es.es_normal(obs, other, np.eye(3)), expected)
     bare = [x.drop_vars(list(coords)) for x in (obs, mean.T)]
     assert_aligned_or_refused(lambda: es.es_normal(*bare, np.eye(3)), expected)
+
+
+def test_a_mismatch_shows_the_labels_that_differ():
+    obs = pd.Series(np.zeros(9))
+    with pytest.raises(ValueError, match=r"\[99\].*\[8\] from position 8"):
+        es.crps_normal(obs, obs.set_axis([*range(8), 99]), 1.0)

@@ -181,3 +181,12 @@ def test_invariance_under_rotation_translation_and_units(cases):
         unit = 10 ** rng.uniform(-140, 140)
         rescaled = es.es_normal(obs * unit, mean * unit, cov * unit**2, power=power)
         assert_close(rescaled, score * unit**power, rtol)
+
+
+def test_dense_route_with_null_pivots_ahead_of_small_ones():
+    rng = np.random.default_rng([1, 9826])
+    residual, cov, *spectral = rotated_case(rng, DIMENSIONS)
+    expected = with_sensitivity(truth.spectral_score, *spectral, 0.05)
+    for order in rng.permuted(np.tile(np.arange(len(cov)), (20, 1)), axis=1):
+        args = 0 * residual, residual[order], cov[np.ix_(order, order)]
+        assert_honest(es.es_normal(*args, power=0.05, method="dense", full_output=True), *expected)

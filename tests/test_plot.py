@@ -72,3 +72,12 @@ def test_bad_input(ax):
         plot.rank_histogram([0.5, 0.5], ax=ax)
     with pytest.raises(ValueError, match="3 thresholds"):
         plot.threshold_curve([0, 1, 2], [[0.1, 0.2]], ax=ax)
+
+
+def test_an_axis_that_pandas_drew_keeps_its_dates():
+    pd = pytest.importorskip("pandas")
+    scores = pd.Series(np.arange(40.0), pd.period_range("2000", periods=40, freq="Q"))
+    ax = plot.cumulative_difference(scores, 0 * scores, ax=scores.plot())
+    ax.figure.canvas.draw()
+    assert any("2004" in label.get_text() for label in ax.get_xticklabels())
+    np.testing.assert_array_equal(*(ax.lines[i].get_xdata(orig=False) for i in (0, -1)))

@@ -229,3 +229,8 @@ def test_the_example_learns_the_covariance():
     scores = dict(line.rsplit(maxsplit=1) for line in output.stdout.splitlines()[-3:])
     model, diagonal, truth = map(float, scores.values())
     assert abs(model - truth) < 0.5 * (diagonal - truth)
+
+
+def test_a_tensor_that_needs_gradients_is_pointed_to_the_losses():
+    with pytest.raises(TypeError, match=r"mean cannot be read.*energyscore\.torch"):
+        es.es_normal([0.0], torch.zeros(1, requires_grad=True), [[1.0]])

@@ -89,9 +89,13 @@ def normal_gradients(obs, mean, cov, power=1.0):
 
 def mixture_terms(obs, means, covs, weights, power=1.0):
     """E||X - y||^p and E||X - X'||^p / 2."""
-    parts = list(zip(np.divide(weights, np.sum(weights)), means, covs, strict=True))
-    to_obs = sum(w * moment(m - obs, c, power) for w, m, c in parts)
-    pairs = sum(w * v * moment(m - n, c + e, power) for w, m, c in parts for v, n, e in parts)
+    parts = list(zip(_shares(weights, len(means)), means, covs, strict=True))
+
+    def unrounded(mean, cov):
+        return spectral_moment(*_diagonalise(mean, cov)[:2], power)
+
+    to_obs = sum(w * unrounded(m - obs, c) for w, m, c in parts)
+    pairs = sum(w * v * unrounded(m - n, c + e) for w, m, c in parts for v, n, e in parts)
     return to_obs, pairs / 2
 
 

@@ -86,10 +86,10 @@ def cumulative_difference(
     ax = _axes(ax)
     ax.axhline(0, color="0.4", linewidth=0.8)
     ax.plot(pairs.dates, np.cumsum(pairs.differences), label=f"{name_a} - {name_b}")
-    if pairs.dates.dtype.kind in "MO":
-        from matplotlib.dates import ConciseDateFormatter
+    from matplotlib.dates import ConciseDateFormatter, DateLocator
 
-        locator = ax.xaxis.get_major_locator()
+    # An axis that pandas drew counts dates in its own way, and keeps its labels.
+    if isinstance(locator := ax.xaxis.get_major_locator(), DateLocator):
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     ax.set_ylabel(f"Cumulative score, {name_a} - {name_b}\n(falls while {name_a} is better)")
     return ax

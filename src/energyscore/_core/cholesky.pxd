@@ -3,6 +3,8 @@
 Matrices are packed lower triangles with one node in each lane. These take one case at a time.
 """
 
+from libc.float cimport DBL_EPSILON
+
 from .jobs cimport cancelled
 from .laplace cimport DIAGONAL_RUN, Transform, compound, finish
 from .panels cimport NODE_VECTORS, Nodes, node
@@ -40,7 +42,8 @@ cdef inline vec factor_bordered(
             # The bound holds in exact arithmetic; it keeps noise from blowing up at huge t.
             current[j] = vmax(vmin(entry * inverse_root[j], bound), -bound)
             left = left - current[j] * current[j]
-        current[i] = vmax(left, zero())
+        # A pivot below its own rounding would amplify the noise in the rows under it.
+        current[i] = vmax(left, bound * bound * (DBL_EPSILON / 2))
         if i < size:
             inverse_root[i] = one() / vsqrt(current[i] + 1.0)
             growth = compound(growth, current[i])

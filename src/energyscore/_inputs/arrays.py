@@ -27,6 +27,10 @@ def as_real(value: Any, name: str) -> Array:
         array = np.asarray(value.to_numpy() if is_pandas(value) else _unmasked(value))
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    except RuntimeError as error:
+        raise TypeError(
+            f"{name} cannot be read as an array: {error} To differentiate, use energyscore.torch."
+        ) from None
     if array.dtype.kind == "O":
         return _from_objects(array, name)
     if array.dtype.kind not in "fiub":

@@ -42,6 +42,8 @@ def explain(cov: Covariance, name: str, bad: BadCase) -> ValueError:
     if asymmetry > cov.noise * np.linalg.norm(matrix):
         if not np.triu(matrix, 1).any() or not np.tril(matrix, -1).any():
             remedy = "It is triangular: pass a Cholesky factor L, with cov = L @ L.T, as Factor(L)."
+        elif matrix.min() >= 0:
+            remedy += " Rows of variances go in Diagonal(...)."
         return ValueError(
             f"{where} is not symmetric: entries differ from their mirror images by up to "
             f"{asymmetry * size:.3g}, and the largest is {size:.3g}. {remedy}"

@@ -53,7 +53,20 @@ def _with_items(inputs: Iterable[Labelled]) -> Iterator[Labelled]:
             yield from _with_items((name, item, inner) for item in value)
 
 
-def check_labels(inputs: Iterable[Labelled]) -> None:
+def _mismatch(name: str, index: Any, other: str, labels: Any) -> ValueError:
+    pairs = enumerate(zip(index, labels, strict=False))
+    start = next((i for i, (own, theirs) in pairs if own != theirs), min(len(index), len(labels)))
+    remedy = "align them first, for example with reindex"
+    if index.nlevels != labels.nlevels:
+        remedy = "for stacked matrices, pass .to_numpy().reshape(-1, d, d)"
+    return ValueError(
+        f"the labels of {name} {index[start : start + 3].tolist()} differ from those of {other} "
+        f"{labels[start : start + 3].tolist()} from position {start}; {remedy}"
+    )
+
+
+def check_labels(inputs: Iterable[Labelled]) -> dict[Role, tuple[str, Any]]:
+    """Return the index of each labelled axis, with the name of an input that has it."""
     indexes: dict[Role, tuple[str, Any]] = {}
     dim_roles: dict[Any, tuple[str, Role]] = {}
     batch_dims: dict[Role, Any] = {}
@@ -72,7 +85,5 @@ def check_labels(inputs: Iterable[Labelled]) -> None:
             if index is not None:
                 other, labels = indexes.setdefault(role, (name, index))
                 if index is not labels and not index.equals(labels):
-                    raise ValueError(
-                        f"the labels of {name} {index[:5].tolist()} differ from those of {other} "
-                        f"{labels[:5].tolist()}; align them first, for example with reindex"
-                    )
+                    raise _mismatch(name, index, other, labels)
+    return indexes

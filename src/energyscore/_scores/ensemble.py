@@ -65,7 +65,7 @@ def es_ensemble(
     Parameters
     ----------
     obs : array_like
-        Shaped like `fct` without `m_axis`, or (..., d).
+        Shaped like `fct` without `m_axis`, or (..., d). If it fits both, the first holds.
     fct : array_like
         Members along `m_axis` and variables along `v_axis`. Its other axes broadcast with `obs`.
     ens_w : array_like, optional

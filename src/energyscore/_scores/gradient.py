@@ -233,7 +233,8 @@ def es_normal_grad(
     Each case of the broadcast batch gets its own gradient; sum them for a shared parameter.
 
     The gradient in a singular covariance diverges if its rank plus `power` is at most 2. It is then
-    NaN, with a warning. The gradient in the factor of a `Factor` stays finite.
+    NaN, with a warning. The gradient in the factor of a `Factor` stays finite. A `Factor`
+    left at the integer ``var=0`` has no such parameter; pass ``var=0.0`` to get its gradient.
     """
     settings = Settings(power, psd_atol=psd_atol)
     cases = as_gaussians(obs, mean, cov, scale, marginalize)

@@ -21,13 +21,18 @@ class Pairs(NamedTuple):
 def paired_differences(scores_a: Any, scores_b: Any) -> Pairs:
     """Pair two series of scores, by label if both have labels and otherwise by position."""
     a, b = _as_series(scores_a, "scores_a"), _as_series(scores_b, "scores_b")
-    index_a, index_b = _index(scores_a), _index(scores_b)
+    index_a, index_b = _index(scores_a, "scores_a"), _index(scores_b, "scores_b")
     unmatched = 0
     if index_a is not None and index_b is not None and not index_a.equals(index_b):
         if not (index_a.is_unique and index_b.is_unique):
             raise ValueError("scores_a and scores_b cannot be aligned: an index repeats a label")
         in_b = index_b.get_indexer(index_a)
         common = in_b >= 0
+        if not common.any():
+            raise ValueError(
+                f"scores_a and scores_b have no date in common; their labels are {index_a.dtype} "
+                f"and {index_b.dtype}"
+            )
         unmatched = len(a) + len(b) - 2 * int(common.sum())
         a, b, index_a = a[common], b[in_b[common]], index_a[common]
     if len(a) != len(b):
@@ -57,20 +62,29 @@ def _as_series(scores: ArrayLike, name: str) -> Floats:
     return values
 
 
-def _index(scores: Any) -> Any:
+def _index(scores: Any, name: str) -> Any:
     """Return the pandas index of a pandas or xarray series, or None."""
-    if is_xarray(scores):
-        return scores.indexes.get(scores.dims[0])
-    return scores.index if is_pandas(scores) else None
+    if not (is_xarray(scores) or is_pandas(scores)):
+        return None
+    index = scores.index if is_pandas(scores) else scores.indexes.get(scores.dims[0])
+    if index is not None and index.nlevels > 1:
+        raise ValueError(
+            f"{name} has a MultiIndex, which leaves its order in time open: average over the "
+            "levels that are not time, or give it one index of dates"
+        )
+    return index
 
 
 def _dates(index: Any, n: int) -> Array:
     """Return labels that have an order in time, or else positions: text sorts out of order."""
-    if index is not None:
-        if hasattr(index, "to_timestamp"):
-            index = index.to_timestamp()
-        if getattr(index, "tz", None) is not None:
-            index = index.tz_convert(None)
-        if index.dtype.kind in "iufmM" or index.inferred_type in ("date", "datetime"):
-            return np.asarray(index)
+    if index is None:
+        return np.arange(n)
+    if hasattr(index, "categories"):
+        index = index.codes if index.ordered else index.astype(index.categories.dtype)
+    if hasattr(index, "to_timestamp"):
+        index = index.to_timestamp()
+    if getattr(index, "tz", None) is not None:
+        index = index.tz_convert(None)
+    if index.dtype.kind in "iufmM" or index.inferred_type in ("date", "datetime"):
+        return np.asarray(index)
     return np.arange(n)

@@ -123,3 +123,12 @@ def test_random_mixtures(cases):
         result = es.es_mixnorm(obs, means, es.Diagonal(var), weights, power=power, full_output=True)
         assert_difference(result.value, terms, tolerance(power))
         assert abs(result.value - (terms[0] - terms[1])) <= result.error <= 1e-9 * terms[0], seed
+
+
+def test_one_dominant_wide_component_near_power_two():
+    """The score is a small part of its terms, and of the rounding of 1 - w times them."""
+    obs, means, covs = np.zeros(1), np.zeros((2, 1)), np.array([[[1.0]], [[1e-4]]])
+    for light in np.geomspace(1e-4, 1e-2, 20):
+        terms = truth.mixture_terms(obs, means, covs, [0.23, light], 1.99)
+        result = es.es_mixnorm(obs, means, covs, [0.23, light], power=1.99, full_output=True)
+        assert abs(result.value - (terms[0] - terms[1])) <= result.error

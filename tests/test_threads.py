@@ -95,7 +95,7 @@ def test_threads_work_after_a_fork():
 
 # Each takes far longer than the test waits.
 LONG_CALLS = {
-    "many small cases": "es.es_normal(zeros(3000, 1, 8), noise(10_000, 8), covs(10_000, 8), **w)",
+    "many small cases": "es.es_normal(zeros(6000, 1, 8), noise(10_000, 8), covs(10_000, 8), **w)",
     "large cases": "es.es_normal(noise(9999, 150), zeros(150), covs(1, 150), method='dense', **w)",
     "one huge case": "es.es_normal(zeros(5000), noise(5000), huge, **w)",
     "many draws": "es.es_draws(zeros(3), lambda n, rng: noise(n, 3), draws=10**9, **w)",

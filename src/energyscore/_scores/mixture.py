@@ -60,7 +60,11 @@ def _own_terms(mixtures: Mixtures, settings: Settings, method: str, root: Block,
     def work(slab: Block) -> int:
         part = mixtures.select(slab, slab.shape)
         weights = normalised(part.weights, "weights")
-        central = weights * ((1 - weights) + weights * score_terms(settings.power)[0])
+        # 1 - w would cancel for a weight near 1.
+        major = weights > 0.5
+        minor_total = np.einsum("...k,...k->...", weights, ~major)[..., None]
+        others = np.where(major, minor_total, 1 - weights)
+        central = weights * (others + weights * score_terms(settings.power)[0])
         tally = Tally.zeros(part.components.shape, settings.full_output)
         flags = moments(part.components, _terms(central, weights), settings, method, slab, tally)
         out.select(slab).add(tally, summed=True)

@@ -149,6 +149,9 @@ def _shared(cases: Gaussians, terms: Array, settings: Settings, parent: Block, o
         # Zero eigenvalues may have been negative.
         return flags | bindings.CLIPPED * bool((part.cov.var == 0).any())
 
+    if order != sorted(order):
+        # A block would then write to every page of a large result, too slowly to notice Ctrl-C.
+        parent.slabs(lambda slab: out.select(slab).touch(), cases.shape, 1)
     return parent.slabs(work, own, cases.cov.dim * max(cases.cov.dim, cases.cov.rank))
 
 

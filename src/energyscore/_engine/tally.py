@@ -29,6 +29,13 @@ class Tally:
             return Tally(selector(self.value, 0), None, None)
         return Tally(*(selector(part, 0) for part in (self.value, self.error, self.evaluations)))
 
+    def touch(self) -> int:
+        """Have the system map the memory. Returns no flags."""
+        for part in (self.value, self.error, self.evaluations):
+            if part is not None:
+                part.fill(0)
+        return 0
+
     def add(self, other: "Tally", sign: int = 1, summed: bool = False) -> None:
         """Add or subtract `other` in place, summing over its last axis if `summed`."""
         if summed:

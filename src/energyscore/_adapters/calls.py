@@ -7,7 +7,7 @@ belongs, so that the NumPy function can be called once the framework hands the a
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from .._inputs.forms import Diagonal, Factor, Spherical
+from .._inputs.forms import Diagonal, Factor, Spherical, is_bare_factor
 
 Axis = Literal["member", "variable", "column"]
 Axes = tuple[Axis, ...]
@@ -75,8 +75,8 @@ class Call(NamedTuple):
 
 
 def given_fields(form: Any) -> dict[str, Any]:
-    """The arrays of a covariance form. A `Factor` written without `var` has no such parameter."""
-    if type(form) is Factor and type(form.var) is int and form.var == 0:
+    """The arrays of a covariance form."""
+    if is_bare_factor(form):
         return {"factor": form.factor}
     return {field: getattr(form, field) for field in FORM_FIELDS[type(form)]}
 

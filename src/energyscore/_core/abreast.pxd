@@ -4,6 +4,8 @@ Nothing is checked on the way in. A NaN, an infinity or an extreme size shows in
 such a case is scored again on its own.
 """
 
+from libc.math cimport NAN
+
 from .gathering cimport gather, gather_strided, next_group, scatter
 from .jobs cimport OBS_TERM, PAIR_TERM, EnsembleJob, row
 from .members cimport ABREAST_LIMIT, Members, abreast_vectors, carve_members, prepare, same_for_all
@@ -108,7 +110,6 @@ cdef inline int score_ensembles(
     cdef Members members = carve_members(job)
     cdef vec scores
     cdef Py_ssize_t case
-    cdef bint fresh
     cdef int left, status = 0
     group.first = 0
     while group.first < job.batch.cases:
@@ -121,7 +122,7 @@ cdef inline int score_ensembles(
             left &= bits(is_nan(scores))
         while left:
             case = group.first + pop_lane(&left)
-            status |= prepare(job, case, &members, &fresh)
-            row(&job.value, case)[0] = score_alone(job, case, &members)
+            status |= prepare(job, case, &members)
+            row(&job.value, case)[0] = NAN if members.spoilt else score_alone(job, case, &members)
         group.first += LANES
     return status

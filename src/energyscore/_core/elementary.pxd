@@ -41,16 +41,21 @@ cdef inline vec split_exp(vec x, vec* power_of_two) noexcept nogil:
     return rounded - ROUNDER
 
 
+cdef inline vec polynomial(vec x, const double* coefficients, int count) noexcept nogil:
+    """Lowest degree first. Two chains halve the latency of Horner's scheme."""
+    cdef int k, top = (count - 1) & ~1
+    cdef vec square = x * x
+    cdef vec even = splat(coefficients[top])
+    cdef vec odd = splat(coefficients[top + 1] if top + 1 < count else 0.0)
+    for k in range(top - 2, -1, -2):
+        even = even * square + coefficients[k]
+        odd = odd * square + coefficients[k + 1]
+    return odd * x + even
+
+
 cdef inline vec small_expm1(vec r) noexcept nogil:
-    """For r up to log(2) / 2 in size. Two chains halve the latency of Horner's scheme."""
-    cdef vec square = r * r
-    cdef vec even = splat(EXPM1_POLYNOMIAL[8])
-    cdef vec odd = splat(EXPM1_POLYNOMIAL[9])
-    cdef int k
-    for k in range(6, -1, -2):
-        even = even * square + EXPM1_POLYNOMIAL[k]
-        odd = odd * square + EXPM1_POLYNOMIAL[k + 1]
-    return (odd * r + even) * square + r
+    """For r up to log(2) / 2 in size."""
+    return polynomial(r, EXPM1_POLYNOMIAL, 10) * (r * r) + r
 
 
 cdef inline vec vexp(vec x) noexcept nogil:

@@ -153,10 +153,6 @@ cdef inline double pair_sum(
     return total.high
 
 
-cdef inline double least_plain(const EnsembleJob* job) noexcept nogil:
-    return power_of(1 / plain_range(job.power), job.power)
-
-
 cdef inline bint is_plain(double term, double least) noexcept nogil:
     return least < term and term * least < 1
 
@@ -173,13 +169,11 @@ cdef inline double infinite_score(const Members* members) noexcept nogil:
 cdef inline double score_members(
     const EnsembleJob* job, Py_ssize_t case, Members* members
 ) noexcept nogil:
-    cdef double least = least_plain(job)
+    cdef double least = job.least_plain
     cdef bint with_obs = job.terms & OBS_TERM
     cdef double first = 0
     cdef double second = 0
     cdef int rescaled
-    if members.spoilt:
-        return NAN
     for rescaled in range(2):
         if rescaled and not normalise(job, case, members, with_obs):
             return infinite_score(members) if with_obs else 0
@@ -234,7 +228,7 @@ cdef inline vec sum_to_point(
 cdef inline vec score_abreast(const EnsembleJob* job, const Abreast* group) noexcept nogil:
     cdef vec first = sum_to_point(job, group, group.obs, 1, job.members) / group.total
     cdef vec second = zero()
-    cdef double least = least_plain(job)
+    cdef double least = job.least_plain
     cdef Py_ssize_t i
     for i in range(job.members):
         fetch(group.upcoming + i * job.dim * LANES, job.dim)
@@ -251,4 +245,5 @@ cdef inline int energy(EnsembleJob* job) noexcept nogil:
     cdef bint abreast = suits_abreast(job) and (
         job.members <= FEW_MEMBERS or job.members * job.dim <= FEW_VALUES
     )
+    job.least_plain = power_of(1 / plain_range(job.power), job.power)
     return score_ensembles(job, abreast, score_abreast, score_members)

@@ -94,10 +94,9 @@ cdef inline int energy_gradient(EnsembleJob* job) noexcept nogil:
     cdef Members members = carve_members(job)
     cdef double* value
     cdef Py_ssize_t case, k
-    cdef bint fresh
     cdef int status = 0
     for case in range(job.batch.cases):
-        status |= prepare(job, case, &members, &fresh)
+        status |= prepare(job, case, &members)
         value = row(&job.value, case)
         if not members.spoilt and normalise(job, case, &members, True):
             value[0] = differentiate(job, case, &members)

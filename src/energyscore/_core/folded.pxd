@@ -2,10 +2,12 @@
 
 from libc.math cimport INFINITY, M_2_SQRTPI, NAN
 
-from .elementary cimport vexp
+from .elementary cimport polynomial, vexp
 from .gathering cimport gather, scatter
-from .jobs cimport CANCELLED, INVALID, UnivariateJob, cancelled, is_constant
-from .simd cimport LANES, align, any_lane, lanes, select, splat, vabs, vec, vmax, vmin, vsqrt, zero
+from .jobs cimport CANCELLED, UnivariateJob, cancelled, is_constant, refuse
+from .simd cimport (
+    LANES, align, bits, lowest_bit, select, splat, vabs, vec, vmax, vmin, vsqrt, zero,
+)
 
 
 cdef extern from *:
@@ -27,15 +29,7 @@ cdef inline vec folded_mean(vec mean, vec sigma) noexcept nogil:
     cdef vec size = vabs(mean)
     cdef vec z = size / sigma
     z = select(z < LARGEST_Z, z, splat(LARGEST_Z))
-    cdef vec u = z / (z + PIVOT)
-    cdef vec u2 = u * u
-    cdef vec even = splat(FOLDED_POLYNOMIAL[14])
-    cdef vec odd = zero()
-    cdef int k
-    for k in range(12, -1, -2):
-        even = even * u2 + FOLDED_POLYNOMIAL[k]
-        odd = odd * u2 + FOLDED_POLYNOMIAL[k + 1]
-    return vexp(z * z * -0.5) * (odd * u + even) * sigma + size
+    return vexp(z * z * -0.5) * polynomial(z / (z + PIVOT), FOLDED_POLYNOMIAL, 15) * sigma + size
 
 
 cdef inline vec hypotenuse(vec first, vec second) noexcept nogil:
@@ -59,7 +53,7 @@ cdef inline int univariate(UnivariateJob* job) noexcept nogil:
     cdef vec obs, score, pairs = zero()
     cdef vec partial
     cdef Py_ssize_t first, k, other
-    cdef int lane, live
+    cdef int invalid, live
     for first from 0 <= first < job.batch.cases by LANES:
         live = min(<Py_ssize_t> LANES, job.batch.cases - first)
         if first == 0 or not shared:
@@ -69,12 +63,9 @@ cdef inline int univariate(UnivariateJob* job) noexcept nogil:
             pairs = zero()
             for k in range(count):
                 sigma[k] = sigma[k] + 0.0  # turns -0 into 0
-                if any_lane((sigma[k] < 0.0) | (sigma[k] >= INFINITY)):
-                    lane = 0
-                    while not (lanes(sigma + k)[lane] < 0 or lanes(sigma + k)[lane] == INFINITY):
-                        lane += 1
-                    job.batch.culprit = first + lane
-                    return INVALID
+                invalid = bits((sigma[k] < 0.0) | (sigma[k] >= INFINITY))
+                if invalid:
+                    return refuse(&job.batch, first + lowest_bit(invalid))
                 if k and cancelled(job.batch.cancel):
                     return CANCELLED
                 partial = weight[k] * sigma[k] * (M_2_SQRTPI / 2)

@@ -178,6 +178,7 @@ cdef struct EnsembleJob:
     Rows weights  # at most 1
     Rows scale
     double power
+    double least_plain  # the smallest term that needs no rescaling; `energy` sets it
     int terms
     bint fair
     bint omit

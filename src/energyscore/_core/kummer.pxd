@@ -6,6 +6,7 @@ at x = 0.
 
 from libc.math cimport exp, expm1, log, log1p, pow, sqrt
 
+from .gathering cimport gather
 from .jobs cimport KummerJob, row
 from .simd cimport LANES, any_lane, lane_max, lanes, one, select, splat, vec, zero
 
@@ -75,8 +76,7 @@ cdef inline int kummer(KummerJob* job) noexcept nogil:
     ratio[0] = s < 0
     for first from 0 <= first < job.batch.cases by LANES:
         live = min(<Py_ssize_t> LANES, job.batch.cases - first)
-        for lane in range(LANES):
-            lanes(&x)[lane] = row(&job.x, first + min(lane, live - 1))[0]
+        gather(&x, &job.x, first, live, 0, 1)
         small = select(x + b < LARGE_MEAN, x, zero())
         length = series_length(lane_max(small), s)
         while known <= length:

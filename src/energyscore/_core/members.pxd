@@ -35,6 +35,7 @@ cdef struct Members:
     double total  # of the weights
     double pair_total  # of the products of weights over ordered pairs of distinct members
     bint spoilt  # by a NaN
+    bint fresh  # packed for this case, not left by the last
     bint centred
     vec* spare
 
@@ -247,13 +248,11 @@ cdef inline bint load_obs(const EnsembleJob* job, Py_ssize_t case, Members* memb
     return not missing
 
 
-cdef inline int prepare(
-    const EnsembleJob* job, Py_ssize_t case, Members* members, bint* fresh
-) noexcept nogil:
+cdef inline int prepare(const EnsembleJob* job, Py_ssize_t case, Members* members) noexcept nogil:
     """Pack, unless the last case left the same members; then load the observation."""
     cdef int status = 0
-    fresh[0] = case == 0 or not same_for_all(job) or members.unit != 1 or members.spoilt
-    if fresh[0]:
+    members.fresh = case == 0 or not same_for_all(job) or members.unit != 1 or members.spoilt
+    if members.fresh:
         status = pack(job, case, members)
     if not load_obs(job, case, members) and job.terms & OBS_TERM:
         members.spoilt = True

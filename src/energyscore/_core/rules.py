@@ -51,7 +51,7 @@ PANEL = np.dtype(
         ("node", float, NODES),  # in units of the panel's scale
         ("weight", float, (3, NODES)),  # the Kronrod rule and two null rules
         ("risk", float, (len(RISK_ANGLES), NODES)),  # see _risk
-        ("limit_weight", float, 3),  # their weights on f at infinity
+        ("limit_weight", float, 3),  # the three rules' weights on f at infinity
         ("span", float),  # where the panel ends
         ("decay", float),  # span^-s
         ("gain", float),  # the Kronrod error over the null rules'

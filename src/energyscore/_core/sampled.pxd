@@ -128,14 +128,13 @@ cdef inline int sampled(EnsembleJob* job) noexcept nogil:
     cdef Ring ring
     cdef double units, obs_mean, pair_mean = 0
     cdef Py_ssize_t case, i
-    cdef bint fresh
     cdef int status = 0
     ring.weights = lanes(carve(&free, wrapped))
     ring.to_obs = lanes(carve(&free, wrapped))
     ring.spare = lanes(carve(&free, wrapped))
     ring.distances = free
     for case in range(job.batch.cases):
-        status |= prepare(job, case, &members, &fresh)
+        status |= prepare(job, case, &members)
         if members.spoilt or not normalise(job, case, &members, True):
             row(&job.value, case)[0] = NAN if members.spoilt else infinite_score(&members)
             row(&job.error, case)[0] = NAN
@@ -145,7 +144,7 @@ cdef inline int sampled(EnsembleJob* job) noexcept nogil:
         ring.width = vectors_for(members.count)
         # More partners than this would repeat pairs.
         ring.partners = max(1, min(job.partners, (members.count - 1) // 2))
-        if fresh or members.unit != 1:
+        if members.fresh or members.unit != 1:
             pair_mean = pair_term(job, &members, &ring)
         for i in range(ring.width):
             store(ring.to_obs + i * LANES, vpow(squares_to_obs(&members, i), job.power / 2))

@@ -77,8 +77,6 @@ cdef inline double score_members(
     cdef vec total = zero()
     cdef Py_ssize_t i, j, a, b, top = 0
     cdef int lane, filled = 0
-    if members.spoilt:
-        return NAN
     for i in range(members.count if job.fair else 0):
         if members.weights[i] > members.weights[top]:
             top = i

@@ -171,7 +171,7 @@ def ready_to_add(
 
 def checked(cases: Gaussians, atol: float, block: Block) -> Covariance:
     """The covariance, clipped, for scores that need no integral: the kernels check it fastest."""
-    cov, zero = cases.cov, np.zeros(cases.cov.dim)
+    cov, zero = cases.cov, origin(cases.mean)
     batch = (1,) * (len(cases.shape) - len(cov.batch)) + cov.batch
     centred = Gaussians(zero, zero, cov, cases.frame, batch)
     settings = Settings(1.0, psd_atol=atol)

@@ -39,3 +39,8 @@ class SciPyCovariance(Protocol):
 
 
 CovarianceLike: TypeAlias = ArrayLike | Spherical | Diagonal | Factor | SciPyCovariance
+
+
+def is_bare_factor(form: object) -> bool:
+    """Whether it is a `Factor` written without `var`, which then is no parameter of it."""
+    return isinstance(form, Factor) and type(form.var) is int and form.var == 0

@@ -17,7 +17,7 @@ from .._inputs.arrays import Array, Floats, Shape, as_vectors
 from .._inputs.blocks import BadCase, Block, root_block
 from .._inputs.covariance import Covariance
 from .._inputs.defects import explain
-from .._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical
+from .._inputs.forms import CovarianceLike, Diagonal, Factor, Spherical, is_bare_factor
 from .._inputs.gaussians import Gaussians, as_gaussians, origin
 from .._inputs.options import DEFAULT_RTOL, Settings
 from .._inputs.result import warn
@@ -200,8 +200,7 @@ def finish_cov_gradient(
     """The derivatives in the form that the user gave, after any warnings."""
     if flags & bindings.NOT_CONVERGED:
         warn_not_converged(settings)
-    # A Factor written without `var` has no such parameter.
-    if isinstance(given, Factor) and type(given.var) is int and given.var == 0:
+    if is_bare_factor(given):
         return Factor(by_cov.matrix)
     at_risk = by_cov.matrix if by_cov.var is None else by_cov.var
     if flags & bindings.DIVERGED and np.isnan(at_risk).any():
